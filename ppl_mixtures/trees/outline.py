@@ -1,9 +1,7 @@
 """The raw list of nodes that every way of describing a tree is first turned into."""
 
 from collections import Counter
-from collections.abc import Mapping
 from itertools import count
-from typing import Any
 
 ROOT = 0
 
@@ -12,10 +10,12 @@ class Outline:
     """Nodes as someone wrote them, each after its parent. Inner nodes may lack a name or have one child."""
 
     def __init__(self) -> None:
-        self.names: list[str | None] = [None]
+        self.names: list[str] = [""]
         self.children: list[list[int]] = [[]]
+        self.longer_names: dict[int, str] = {}
+        """What to call a nest if its name turns out to be used twice."""
 
-    def add(self, parent: int, name: str | None = None) -> int:
+    def add(self, parent: int, name: str = "") -> int:
         """Adds a node, and returns its number."""
         self.children[parent].append(len(self.names))
         self.names.append(name)
@@ -33,39 +33,30 @@ class Outline:
             parent.update(dict.fromkeys(children, node))
             pending += children
         root, *others = visits
+        if not others:
+            return ((self.names[root],) if root != ROOT else ()), (), ()
         leaves = [node for node in reversed(others) if not self.children[node]]
         nests = [node for node in reversed(others) if self.children[node]]
         block = {node: i for i, node in enumerate([*nests, root])}
-        leaf_names = tuple(self.names[node] or "" for node in leaves)
-        if "" in leaf_names:
-            raise ValueError(f"Leaf {leaf_names.index('') + 1} of the tree has no name; name or remove it.")
+        leaf_names = tuple(self.names[node] for node in leaves)
         parents = tuple(block[parent[node]] for node in leaves + nests)
-        return leaf_names, _unique([self.names[node] for node in nests], leaf_names), parents
+        return leaf_names, self._unique_names(nests, leaf_names), parents
 
     def _skip_single(self, node: int) -> int:
+        """The end of a chain of single children. It takes the chain's lowest name."""
         while len(self.children[node]) == 1:
-            node = self.children[node][0]
+            (child,) = self.children[node]
+            self.names[child] = self.names[child] or self.names[node]
+            node = child
         return node
 
-
-def _unique(nests: list[str | None], leaves: tuple[str, ...]) -> tuple[str, ...]:
-    """Keeps the names that are used once, and numbers the other nests."""
-    uses = Counter([*nests, *leaves])
-    fresh = (name for i in count(1) if (name := f"node{i}") not in uses)
-    return tuple(name if name and uses[name] == 1 else next(fresh) for name in nests)
-
-
-def outline_of_nested(nested: Any) -> Outline:
-    """Reads lists and dicts. A dict's keys name its nests, also when the dict stands in a list."""
-    outline = Outline()
-    pending = [(ROOT, nested)]
-    while pending:
-        node, content = pending.pop()
-        for item in content if isinstance(content, list | tuple) else [content]:
-            if isinstance(item, Mapping):
-                pending += [(outline.add(node, str(name)), inner) for name, inner in item.items()]
-            elif isinstance(item, list | tuple):
-                pending.append((outline.add(node), item))
-            else:
-                outline.add(node, str(item))
-    return outline
+    def _unique_names(self, nests: list[int], leaves: tuple[str, ...]) -> tuple[str, ...]:
+        """Keeps the names that are used once, lengthens others where it can, and numbers the rest."""
+        uses = Counter([*(self.names[node] for node in nests), *leaves])
+        names = [
+            self.names[node] if uses[self.names[node]] == 1 else self.longer_names.get(node, "")
+            for node in nests
+        ]
+        uses = Counter([*names, *leaves])
+        fresh = (name for i in count(1) if (name := f"node{i}") not in uses)
+        return tuple(name if name.strip() and uses[name] == 1 else next(fresh) for name in names)
