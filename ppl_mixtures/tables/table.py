@@ -1,0 +1,76 @@
+"""The records that describe a table once it has been read."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from jaxtyping import Bool, Float
+from numpy.typing import ArrayLike
+
+from ppl_mixtures.trees.names import listing
+
+CHUNK_CELLS = 2**17  # small enough to stay in the processor's cache between two looks
+
+
+@dataclass(frozen=True)
+class Columns:
+    """A table's column names. Input without names gets x1, x2, ... and `named=False`."""
+
+    names: tuple[str, ...]
+    named: bool
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "names", tuple(self.names))
+
+    def describe(self, column: int) -> str:
+        """A column in a message: `column 'clay'`, or `column 2`, counted from 0."""
+        return f"column {listing([self.names[column]]) if self.named else column}"
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """Finite, non-negative numbers, and what is needed to speak of them in the input's terms.
+
+    Attributes:
+        values: The rows that are not wholly empty. It may be the caller's own array: do not write to it.
+        columns: The names of the columns of `values`.
+        kept: Which of the input's rows are in `values`; None if all are.
+        index: The input's row labels, if it has any.
+    """
+
+    values: Float[np.ndarray, "rows columns"]
+    columns: Columns
+    kept: Bool[np.ndarray, " input_rows"] | None = None
+    index: Any = None
+
+    @property
+    def n_input_rows(self) -> int:
+        return len(self.values if self.kept is None else self.kept)
+
+    def realign(self, per_row_values: ArrayLike, fill: Any) -> np.ndarray:
+        """Results for the rows of `values`, put back on the input's rows, with `fill` for the empty ones."""
+        results = np.asarray(per_row_values)
+        if self.kept is None:
+            return results
+        numeric = results.dtype.kind in "biuf" and isinstance(fill, int | float | np.number)
+        dtype = np.result_type(results, fill) if numeric else np.dtype(object)
+        aligned = np.full((len(self.kept), *results.shape[1:]), fill, dtype)
+        aligned[self.kept] = results
+        return aligned
+
+    def describe_row(self, row: int) -> str:
+        """Row `row` of `values` in a message, by its place in the input: `row 17 (index 'S18')`."""
+        return describe_input_row(row if self.kept is None else np.flatnonzero(self.kept)[row], self.index)
+
+
+def describe_input_row(position: int, index: Any) -> str:
+    """`row 17`, counted from 0, and its index label if that differs."""
+    label = position if index is None else index[position : position + 1].tolist()[0]
+    return f"row {position}" if str(label) == str(position) else f"row {position} (index {listing([label])})"
+
+
+def row_chunks(values: np.ndarray) -> Iterator[slice]:
+    """Slices of rows that hold a bounded number of cells."""
+    size = max(1, CHUNK_CELLS // values.shape[1])
+    return (slice(start, start + size) for start in range(0, len(values), size))
