@@ -33,7 +33,46 @@ def sum_by_index(values: AnyArray, index: AnyArray, size: int) -> AnyArray:
     """`out[..., i]` is the sum of the `values[..., j]` that have `index[j] == i`."""
     *batch, _ = values.shape
     if namespace(values, index) is jnp:
+        if size == 1:
+            return jnp.sum(values, -1, keepdims=True)
         return jnp.moveaxis(jax.ops.segment_sum(jnp.moveaxis(values, -1, 0), index, size), 0, -1)
     cells = math.prod(batch) * size
     targets = np.arange(0, cells, size)[:, None] + index
     return np.bincount(targets.ravel(), values.ravel(), cells).reshape(*batch, size)
+
+
+def max_by_index(values: jax.Array, index: AnyArray, size: int) -> jax.Array:
+    """Like `sum_by_index`, for the maximum. JAX only."""
+    if size == 1:
+        return jnp.max(values, -1, keepdims=True)
+    return jnp.moveaxis(jax.ops.segment_max(jnp.moveaxis(values, -1, 0), index, size), 0, -1)
+
+
+def logsumexp_by_index(values: jax.Array, index: AnyArray, size: int) -> jax.Array:
+    """`log(sum_by_index(exp(values)))` without underflow. JAX only."""
+    top = max_by_index(jax.lax.stop_gradient(values), index, size)
+    top = jnp.where(jnp.isfinite(top), top, 0)
+    return top + safe_log(sum_by_index(jnp.exp(values - top[..., index]), index, size))
+
+
+def safe_log(x: jax.Array) -> jax.Array:
+    """The logarithm, with a gradient of 0 at 0."""
+    return jnp.where(x == 0, -jnp.inf, jnp.log(jnp.where(x == 0, 1, x)))
+
+
+def join(*arrays: AnyArray) -> AnyArray:
+    """Concatenates along the last axis, and broadcasts the others."""
+    xp = namespace(*arrays)
+    batch = np.broadcast_shapes(*(array.shape[:-1] for array in arrays))
+    return xp.concatenate([xp.broadcast_to(array, (*batch, array.shape[-1])) for array in arrays], -1)
+
+
+def pair(first: AnyArray, second: AnyArray) -> AnyArray:
+    """Two arrays side by side on a new last axis."""
+    xp = namespace(first, second)
+    return xp.stack(xp.broadcast_arrays(first, second), -1)
+
+
+def is_traced(*values: Any) -> bool:
+    """Whether any array in the values is unknown for now, because JAX is tracing."""
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))

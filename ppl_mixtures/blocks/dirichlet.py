@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+import jax
+import jax.numpy as jnp
 from jaxtyping import Float, Int
 
 from ppl_mixtures.arrays import AnyArray, special, sum_by_index
@@ -22,6 +24,8 @@ class Blocks(NamedTuple):
 
     def spread(self, values: Float[AnyArray, "*batch blocks"]) -> Float[AnyArray, "*batch entries"]:
         """Each block's value, repeated for its entries."""
+        if self.size == 1 and isinstance(values, jax.Array):
+            return jnp.broadcast_to(values, (*values.shape[:-1], len(self.of_entry)))
         return values[..., self.of_entry]
 
     def log_normalizer(self, a: Float[AnyArray, "*batch entries"]) -> Float[AnyArray, "*batch blocks"]:

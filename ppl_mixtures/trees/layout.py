@@ -2,10 +2,11 @@
 
 from typing import NamedTuple, Self
 
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Array, Float, Int
 
-from ppl_mixtures.arrays import AnyArray, namespace, sum_by_index
+from ppl_mixtures.arrays import AnyArray, logsumexp_by_index, namespace, sum_by_index
 
 
 class Layout(NamedTuple):
@@ -49,6 +50,18 @@ class Layout(NamedTuple):
         """The sum of the leaves under each inner node."""
         return self.accumulate(sum_by_index(leaves, self.block[: self.n_leaves], self.n_blocks))
 
+    def log_masses(self, log_leaves: Float[Array, "*batch leaves"]) -> Float[Array, "*batch blocks"]:
+        """`log(masses(exp(log_leaves)))` without underflow. JAX only."""
+        logs = logsumexp_by_index(log_leaves, self.block[: self.n_leaves], self.n_blocks)
+        for ancestor in self.jumps:
+            targets = jnp.concatenate([jnp.arange(self.n_blocks), ancestor])
+            logs = logsumexp_by_index(jnp.concatenate([logs, logs], -1), targets, self.n_blocks + 1)[..., :-1]
+        return logs
+
+    def branch_sums(self, leaves: Float[AnyArray, "*batch leaves"]) -> Float[AnyArray, "*batch branches"]:
+        """The sum of the leaves under each branch."""
+        return namespace(leaves, self.block).concatenate([leaves, self.masses(leaves)[..., :-1]], -1)
+
     def path_sums(self, branches: Float[AnyArray, "*batch branches"]) -> Float[AnyArray, "*batch branches"]:
         """The sum of the branch values from the root down to each branch, itself included."""
         xp = namespace(branches, self.block)
@@ -57,3 +70,15 @@ class Layout(NamedTuple):
         for ancestor in self.jumps:
             above = above + xp.concatenate([above, nothing], -1)[..., ancestor]
         return branches + above[..., self.block]
+
+
+def common_ancestors(layout: Layout) -> Int[np.ndarray, "leaves leaves"]:
+    """The lowest node above each pair of leaves. Nodes are numbered as branches, and then the root."""
+    n_leaves = layout.n_leaves
+    ancestors = np.diag(np.arange(n_leaves, dtype=np.int32))
+    under = {leaf: [leaf] for leaf in range(n_leaves)}
+    for branch, parent in enumerate((layout.block + n_leaves).tolist()):
+        arriving, present = under.pop(branch), under.setdefault(parent, [])
+        ancestors[np.ix_(arriving, present)] = ancestors[np.ix_(present, arriving)] = parent
+        present += arriving
+    return ancestors

@@ -1,0 +1,70 @@
+"""The gamma function with its large terms taken out, so that they can cancel on paper and not in float32."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+_BERNOULLI = {2: 1 / 6, 4: -1 / 30, 6: 1 / 42, 8: -1 / 30, 10: 5 / 66, 12: -691 / 2730, 14: 7 / 6}
+
+
+def _shifted(a: Array) -> tuple[int, Array, dict[int, float]]:
+    """Where Stirling's series is exact to rounding, `a` moved up to there, and the terms that it needs."""
+    start, order = (8, 14) if a.dtype == jnp.float64 else (4, 6)
+    return start, jnp.where(a < start, a + start, a), {n: b for n, b in _BERNOULLI.items() if n <= order}
+
+
+def _polynomial(coefficients: list[float], x: Array) -> Array:
+    *rest, total = coefficients
+    for coefficient in reversed(rest):
+        total = total * x + coefficient  # type: ignore[assignment]
+    return total  # type: ignore[return-value]
+
+
+@jax.custom_jvp
+@jax.jit
+def lgamma_gap(a: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+    """`a log(a) - a - lgamma(a)`, which tends to `log(a / 2 pi) / 2`. NaN for a negative `a`."""
+    start, z, terms = _shifted(a)
+    series = _polynomial([b / (n * (n - 1)) for n, b in terms.items()], 1 / (z * z)) / z
+    rising = math.prod((a + i) / z for i in range(1, start))
+    shift = (a + 1) * jnp.log(a / z) + start + jnp.log(rising)
+    return jnp.log(z / (2 * math.pi)) / 2 - series + jnp.where(a < start, shift, 0)
+
+
+@jax.jit
+def digamma_gap(a: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+    """`log(a) - digamma(a)`, the derivative of `lgamma_gap`, which tends to `1 / 2a`."""
+    start, z, terms = _shifted(a)
+    inverse = 1 / z
+    series = _polynomial([b / n for n, b in terms.items()], inverse * inverse)
+    shift = jnp.log(a / z) + sum(1 / (a + i) for i in range(start))
+    return inverse * (0.5 + inverse * series) + jnp.where(a < start, shift, 0)
+
+
+lgamma_gap.defjvps(lambda tangent, _, a: tangent * digamma_gap(a))
+
+
+def _log_ratio(a: Array, fitted: Array, log_fitted: Array) -> tuple[Array, Array]:
+    """Whether `fitted` is near `a`, and `log(fitted / a)`: from the ratio if so, else from the logs."""
+    near = (fitted > a / 4) & (fitted < a * 4)
+    return near, jnp.where(near, jnp.log(jnp.where(near, fitted / a, 1)), log_fitted - jnp.log(a))
+
+
+@jax.custom_jvp
+def deviance(a: Float[Array, "..."], fitted: Float[Array, "..."], log_fitted: Float[Array, "..."]) -> Array:
+    """`a log(a / fitted) + fitted - a`, with an error in step with `fitted - a` and not with `a`.
+
+    `log_fitted` stands in where `fitted` underflows, and carries its whole gradient.
+    """
+    near, log_ratio = _log_ratio(a, fitted, log_fitted)
+    return jnp.where(near, a * (fitted / a - 1 - log_ratio), fitted - a - a * log_ratio)
+
+
+@deviance.defjvp
+def _deviance_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
+    a, fitted, _ = primals
+    near, log_ratio = _log_ratio(*primals)
+    excess = jnp.where(near, a * (jnp.where(near, fitted, a) / a - 1), fitted - a)
+    return deviance(*primals), excess * tangents[2] - log_ratio * tangents[0]

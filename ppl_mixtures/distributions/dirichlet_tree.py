@@ -1,0 +1,162 @@
+"""The Dirichlet tree, in its three notations."""
+
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float
+
+from ppl_mixtures.arrays import AnyArray, join
+from ppl_mixtures.distributions import tree_density
+from ppl_mixtures.distributions.continuous import ContinuousFamily
+from ppl_mixtures.distributions.family import positive_vector
+from ppl_mixtures.distributions.parameters import as_named_vector, as_tree, as_vector
+from ppl_mixtures.distributions.simplex import simplex, sums_to_one
+from ppl_mixtures.distributions.tree_density import Shares
+from ppl_mixtures.trees import Tree
+
+Named = ArrayLike | Sequence[Any] | Mapping[str, Any]
+"""An array with names along its last axis, or a dict from those names."""
+
+cascade = lru_cache(Tree.cascade)
+
+
+class SimplexFamily(ContinuousFamily):
+    """The law of a composition whose branch proportions are independent Dirichlets, in any notation."""
+
+    support = simplex
+
+    @jax.jit
+    def _log_prob(self, value: Array) -> Array:
+        a = self.branch_concentration
+        x = value.astype(jnp.result_type(value, a))
+        return tree_density.log_prob(self.tree.layout, a.astype(x.dtype), x)
+
+    @jax.jit
+    def _log_prob_from_log(self, log_value: Array) -> Array:
+        layout = self.tree.layout
+        inside = sums_to_one(jnp.exp(log_value).sum(-1), layout.n_leaves)
+        shares = Shares.of_logs(layout, jnp.where(inside[..., None], log_value, 0.0))
+        return jnp.where(
+            inside, tree_density.log_density(layout, self.branch_concentration, shares), -jnp.inf
+        )
+
+    @jax.jit
+    def _statistics(self, value: Array) -> Array:
+        return Shares.of(self.tree.layout, value * 1.0).log_b(self.tree.layout)
+
+    def posterior(self, counts: Float[ArrayLike, "*#batch leaves"]) -> "DirichletTree":
+        """The law after multinomial `counts`: each branch's concentration gains the counts under it.
+
+        >>> DirichletTree([1, 1, 1, 1], Tree.cascade(3)).posterior([5, 0, 2]).concentration
+        array([6., 1., 3., 3.])
+        """
+        counts = self._as_counts(counts)
+        return DirichletTree(self.branch_concentration + self.tree.layout.branch_sums(counts), self.tree)
+
+    def marginal(self, nest: str) -> "DirichletTree":
+        """The law of the leaves under `nest`, divided by their sum. It is independent of all the rest.
+
+        >>> DirichletTree([2, 5, 1, 4], "((a,b)L,c);").marginal("L").concentration
+        array([2., 5.])
+        """
+        subtree = self.tree.subtree(nest)
+        position = {name: i for i, name in enumerate(self.tree.branches)}
+        kept = np.array([position[name] for name in subtree.branches])
+        return DirichletTree(self.branch_concentration[..., kept], subtree)
+
+
+class DirichletTree(SimplexFamily):
+    """A composition whose mass divides at each inner node of a tree by an independent Dirichlet.
+
+    With `m` the mass under a branch, `a` its concentration and `A` the total of its children's:
+
+        log p(x) = sum over leaves (a - 1) log(x) + sum over nests (a - A) log(m) - log_normalizer
+
+    Args:
+        concentration: One value for each of `tree.branches`, as an array or a dict by name.
+        tree: A `Tree`, or Newick text.
+
+    >>> law = DirichletTree(dict(a=2, b=5, c=1.5, d=2.5, L=3, R=4), "((a,b)L,(c,d)R);")
+    >>> print(f"{law.log_prob([0.1, 0.2, 0.3, 0.4]):.4f}")
+    3.2225
+    """
+
+    arg_constraints: ClassVar = {"concentration": positive_vector}
+    reparametrized_params: ClassVar = list(arg_constraints)
+
+    def __init__(self, concentration: Named, tree: Tree | str, *, validate_args: bool | None = None) -> None:
+        self.tree = as_tree(self._where("tree"), tree)
+        self.concentration = as_named_vector(self._where("concentration"), concentration, self.tree.branches)
+        super().__init__(validate_args=validate_args)
+
+    @property
+    def branch_concentration(self) -> Float[AnyArray, "*batch branches"]:
+        return self.concentration
+
+
+class NestedDirichlet(SimplexFamily):
+    """The law of `DirichletTree`, with the leaves' and the nests' concentrations given apart.
+
+    Args:
+        concentration: One value for each of `tree.leaves`, as an array or a dict by name.
+        nest_concentration: One value for each of `tree.nests`, likewise.
+        tree: A `Tree`, or Newick text.
+
+    >>> NestedDirichlet([2, 5, 1.5, 2.5], {"L": 3, "R": 4}, "((a,b)L,(c,d)R);").branch_concentration
+    array([2. , 5. , 1.5, 2.5, 3. , 4. ])
+    """
+
+    arg_constraints: ClassVar = {"concentration": positive_vector, "nest_concentration": positive_vector}
+    reparametrized_params: ClassVar = list(arg_constraints)
+
+    def __init__(
+        self,
+        concentration: Named,
+        nest_concentration: Named,
+        tree: Tree | str,
+        *,
+        validate_args: bool | None = None,
+    ) -> None:
+        self.tree = tree = as_tree(self._where("tree"), tree)
+        self.concentration = as_named_vector(self._where("concentration"), concentration, tree.leaves)
+        self.nest_concentration = as_named_vector(
+            self._where("nest_concentration"), nest_concentration, tree.nests
+        )
+        super().__init__(validate_args=validate_args)
+
+    @property
+    def branch_concentration(self) -> Float[AnyArray, "*batch branches"]:
+        return join(self.concentration, self.nest_concentration)
+
+    def _labels(self, name: str) -> Sequence[str]:
+        return self.tree.leaves if name == "concentration" else self.tree.nests
+
+
+class GeneralizedDirichlet(SimplexFamily):
+    """Connor and Mosimann's law: part `i` takes a `Beta(concentration1[i], concentration0[i])` share of
+    what the earlier parts left, and one more part takes the rest. It is the `DirichletTree` of a cascade.
+
+    >>> np.asarray(GeneralizedDirichlet([1, 3], [1, 1]).mean, float).round(3)
+    array([0.5  , 0.375, 0.125])
+    """
+
+    arg_constraints: ClassVar = {"concentration1": positive_vector, "concentration0": positive_vector}
+    reparametrized_params: ClassVar = list(arg_constraints)
+
+    def __init__(
+        self, concentration1: Named, concentration0: Named, *, validate_args: bool | None = None
+    ) -> None:
+        self.concentration1 = as_vector(self._where("concentration1"), concentration1, at_least=1)
+        self.tree = cascade(self.concentration1.shape[-1] + 1)
+        self.concentration0 = as_named_vector(
+            self._where("concentration0"), concentration0, self.tree.leaves[:-1]
+        )
+        super().__init__(validate_args=validate_args)
+
+    @property
+    def branch_concentration(self) -> Float[AnyArray, "*batch branches"]:
+        return join(self.concentration1, self.concentration0[..., ::-1])

@@ -1,0 +1,147 @@
+"""What every family does for NumPyro: shapes, checks, and calls that are compiled even outside jit."""
+
+import copy
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
+from numpyro.distributions import Distribution, constraints
+from numpyro.distributions.batch_util import promote_batch_shape
+
+from ppl_mixtures.arrays import AnyArray, is_traced
+from ppl_mixtures.blocks import Blocks
+from ppl_mixtures.distributions.parameters import as_floats, as_numbers, broadcast_shape, require
+from ppl_mixtures.trees import Tree
+
+positive_vector = constraints.independent(constraints.positive, 1)
+
+
+class Family(Distribution):
+    """A law of vectors with one entry for each leaf of `tree`.
+
+    A subclass sets its parameters, calls this constructor, and supplies `_log_prob` and `_sample`.
+    """
+
+    pytree_aux_fields = ("tree",)
+    tree: Tree
+    branch_concentration: Float[AnyArray, "*batch branches"]
+
+    def __init__(self, *, validate_args: bool | None = None) -> None:
+        batch_shape = self._parameter_batch_shape()
+        if is_traced(self.get_args()):  # vmap and scan will stack them along a new first axis
+            for name, value in self.get_args().items():
+                missing = len(batch_shape) + self.arg_constraints[name].event_dim - np.ndim(value)
+                setattr(self, name, value[(None,) * missing] if missing else value)
+        super().__init__(batch_shape, (len(self.tree.leaves),), validate_args=validate_args)
+
+    def log_prob(self, value: Float[ArrayLike, "*#batch leaves"], intermediates: None = None) -> Array:
+        """The log density. Outside the support it is -inf, whether or not validation is on."""
+        value = self._as_event("value", value)
+        if self._validate_args and not is_traced(value):
+            self._validate_sample(np.asarray(value))
+        return self._log_prob(value)
+
+    def sample(self, key: PRNGKeyArray, sample_shape: Sequence[int] = ()) -> Array:
+        """Draws of shape `sample_shape + batch_shape + event_shape`."""
+        return self._sample(key, (*sample_shape, *self._parameter_batch_shape()))
+
+    def _log_prob(self, value: Array) -> Array:
+        raise NotImplementedError
+
+    def _sample(self, key: PRNGKeyArray, shape: tuple[int, ...]) -> Array:
+        raise NotImplementedError
+
+    def get_args(self) -> dict[str, Any]:
+        """The array parameters that were given, by name."""
+        return {name: value for name in self.arg_constraints if (value := getattr(self, name)) is not None}
+
+    def validate_args(self, strict: bool = True) -> None:
+        """Raises a ValueError on the first bad entry. Traced parameters are skipped unless `strict`."""
+        for name, value in self.get_args().items():
+            if not is_traced(value):
+                self._check(name, np.asarray(value))
+            elif strict:
+                raise RuntimeError("Cannot validate arguments inside jitted code.")
+
+    def _check(self, name: str, value: np.ndarray) -> None:
+        valid = (value > 0) & (value < np.inf)
+        require(self._where(name), value, valid, "make it positive and finite", self._labels(name))
+
+    def _labels(self, name: str) -> Sequence[str]:
+        """The names along a parameter's last axis, if it has any."""
+        return self.tree.branches if name == "concentration" else ()
+
+    @classmethod
+    def infer_shapes(cls, *args: Any, **kwargs: Any) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        """The batch and event shapes, from the constructor's arguments with shapes in place of arrays."""
+        given = inspect.signature(cls).bind(*args, **kwargs).arguments
+        shapes = {name: given.pop(name) for name in cls.arg_constraints if given.get(name) is not None}
+        law = cls(**given, **{name: np.broadcast_to(1.0, shape) for name, shape in shapes.items()})
+        return law.batch_shape, law.event_shape
+
+    def map_batch(self, change: Callable[[Array, int], Array]) -> Self:
+        """The law with `change(parameter, axis)` for each parameter, where `axis` is its last batch axis.
+
+        Parameters are first given as many batch axes as the law has.
+        """
+        law, rank = copy.copy(self), len(self._parameter_batch_shape())
+        for name, value in self.get_args().items():
+            event_dim = self.arg_constraints[name].event_dim
+            setattr(law, name, change(jnp.array(value, ndmin=rank + event_dim, copy=None), -1 - event_dim))
+        law._batch_shape = law._parameter_batch_shape()
+        return law
+
+    @property
+    def _tree_blocks(self) -> Blocks:
+        return Blocks(self.tree.layout.block, self.tree.layout.n_blocks)
+
+    def _parameter_batch_shape(self) -> tuple[int, ...]:
+        """The batch shape as it is now: vmap changes the parameters, and leaves `batch_shape` behind."""
+        shapes = {
+            f"`{name}`": np.shape(value)[: np.ndim(value) - self.arg_constraints[name].event_dim]
+            for name, value in self.get_args().items()
+        }
+        return broadcast_shape(type(self).__name__, shapes)
+
+    def _full(self, values: Array, event_dim: int = 1) -> Array:
+        """`values` broadcast to the whole batch."""
+        return jnp.broadcast_to(
+            values, self._parameter_batch_shape() + values.shape[values.ndim - event_dim :]
+        )
+
+    def _where(self, argument: str) -> str:
+        return f"{type(self).__name__}'s `{argument}`"
+
+    def _as_event(self, argument: str, value: Any) -> AnyArray:
+        value = as_numbers(self._where(argument), value)
+        if value.shape[-1:] != self.event_shape:
+            raise ValueError(
+                f"{self._where(argument)} has shape {value.shape}; "
+                f"give it a last axis of length {self.event_shape[0]}, one entry for each part."
+            )
+        shapes = {f"`{argument}`": value.shape[:-1], "its own": self._parameter_batch_shape()}
+        broadcast_shape(type(self).__name__, shapes)
+        return value
+
+    def _as_counts(self, counts: Any) -> AnyArray:
+        counts = as_floats(self._where("counts"), self._as_event("counts", counts))
+        if not is_traced(counts):
+            known = np.asarray(counts)
+            valid = (known >= 0) & (known < np.inf)
+            require(self._where("counts"), known, valid, "make it finite and not negative", self.tree.leaves)
+        return counts
+
+
+@promote_batch_shape.register
+def _promote_batch_shape(law: Family) -> Family:
+    law = copy.copy(law)
+    law._batch_shape = law._parameter_batch_shape()
+    return law
+
+
+compiled_sampler = jax.jit(static_argnames="shape")  # type: ignore[call-overload]
+"""Compiles a method `(self, key, shape)`."""

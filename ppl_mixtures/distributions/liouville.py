@@ -1,0 +1,187 @@
+"""Laws of positive vectors: a Dirichlet tree for the direction, times an independent beta prime total."""
+
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float
+from numpyro.distributions import constraints
+
+from ppl_mixtures.arrays import AnyArray, join, pair
+from ppl_mixtures.blocks import Blocks
+from ppl_mixtures.distributions import beta_prime, tree_density
+from ppl_mixtures.distributions.continuous import ContinuousFamily
+from ppl_mixtures.distributions.dirichlet_tree import DirichletTree, Named
+from ppl_mixtures.distributions.family import positive_vector
+from ppl_mixtures.distributions.parameters import as_floats, as_named_vector, as_tree, as_vector
+from ppl_mixtures.distributions.tree_density import Shares
+from ppl_mixtures.trees import Tree
+
+flat = lru_cache(Tree.flat)
+
+
+class LiouvilleFamily(ContinuousFamily):
+    """The law of `units * total * direction`, in any notation."""
+
+    support = constraints.independent(constraints.nonnegative, 1)
+    alpha: Float[AnyArray, "*#batch"]
+    beta: Float[AnyArray, "*#batch"]
+    scale: Float[AnyArray, "*#batch"]
+    units: Float[AnyArray, "*#batch leaves"] | None
+
+    @property
+    def direction(self) -> DirichletTree:
+        """The law of `x / units`, divided by its sum."""
+        return DirichletTree(self.branch_concentration, self.tree)
+
+    @property
+    def natural_parameters(self) -> Float[AnyArray, "*batch entries"]:
+        return join(self.branch_concentration, pair(self.alpha, self.beta))
+
+    @property
+    def _blocks(self) -> Blocks:
+        of_branch, size = self._tree_blocks
+        return Blocks(np.append(of_branch, [size, size]), size + 1)
+
+    def _log_units(self) -> Array:
+        return jnp.zeros(1, self.branch_concentration.dtype) if self.units is None else jnp.log(self.units)
+
+    def _without_units(self, value: Array) -> Array:
+        value = value.astype(jnp.result_type(value, self.branch_concentration))
+        return value if self.units is None else value / self.units
+
+    @jax.jit
+    def _log_prob(self, value: Array) -> Array:
+        x = self._without_units(value)
+        total = x.sum(-1)
+        direction = tree_density.log_prob(self.tree.layout, self.branch_concentration.astype(x.dtype), x)
+        return self._with_total(direction, total / self.scale, jnp.log(total))
+
+    @jax.jit
+    def _log_prob_from_log(self, log_value: Array) -> Array:
+        raise NotImplementedError
+
+    def _with_total(self, direction: Array, odds: Array, log_total: Array) -> Array:
+        size = beta_prime.log_density(self.alpha, self.beta, odds, log_total - jnp.log(self.scale))
+        return direction + size - len(self.tree.leaves) * log_total - self._log_units().sum(-1)
+
+    @jax.jit
+    def _statistics(self, value: Array) -> Array:
+        shares = Shares.of(self.tree.layout, self._without_units(value))
+        log_odds = shares.log_mass[..., -1] - jnp.log(self.scale)
+        return join(shares.log_b(self.tree.layout), jax.nn.log_sigmoid(pair(log_odds, -log_odds)))
+
+    def _log_parts(self, log_b: Array) -> Array:
+        log_total = log_b[..., -2] - log_b[..., -1] + jnp.log(self.scale)
+        return self._down_to_leaves(log_b) + log_total[..., None] + self._log_units()
+
+    def _log_size_moments(self) -> tuple[Array, Array]:
+        has_mean, has_variance = self.beta > 1, self.beta > 2
+        log_mean = jnp.log(self.scale) + jnp.log(self.alpha / jnp.where(has_mean, self.beta - 1, 1))
+        log_ratio = jnp.log1p(1 / self.alpha) + jnp.log1p(1 / jnp.where(has_variance, self.beta - 2, 1))
+        return (
+            jnp.where(has_mean, log_mean, jnp.inf)[..., None] + self._log_units(),
+            jnp.where(has_variance, log_ratio, jnp.inf)[..., None],
+        )
+
+
+class InvertedBetaLiouville(LiouvilleFamily):
+    """A positive vector whose direction `x / s` is a Dirichlet, or a Dirichlet tree, and whose total `s` is
+    independent of it, with `s / (s + scale)` a `Beta(alpha, beta)`. For `D` parts:
+
+        log p(x) = log p(x / s) + (alpha - D) log(s) + beta log(scale) - (alpha + beta) log(s + scale)
+                   - log B(alpha, beta)
+
+    The mean is infinite unless `beta > 1`, and the variance unless `beta > 2`.
+
+    Args:
+        concentration: The direction's: one value for each part, or for each of `tree.branches`.
+        alpha: The total's shape near zero.
+        beta: The total's tail index.
+        scale: The total's scale, often written lambda.
+        tree: A `Tree` or Newick text for the direction. Flat by default.
+        units: One value for each part, so that `x / units` follows the law.
+
+    >>> print(f"{InvertedBetaLiouville([2, 3, 4], alpha=5, beta=6, scale=2).log_prob([1, 2, 3]):.4f}")
+    -5.9413
+    """
+
+    arg_constraints: ClassVar = {
+        "concentration": positive_vector,
+        "alpha": constraints.positive,
+        "beta": constraints.positive,
+        "scale": constraints.positive,
+        "units": positive_vector,
+    }
+    reparametrized_params: ClassVar = list(arg_constraints)
+
+    def __init__(
+        self,
+        concentration: Named,
+        alpha: ArrayLike,
+        beta: ArrayLike,
+        scale: ArrayLike = 1.0,
+        tree: Tree | str | None = None,
+        units: Named | None = None,
+        *,
+        validate_args: bool | None = None,
+    ) -> None:
+        where = self._where
+        if tree is None and isinstance(concentration, Mapping):
+            tree = Tree.flat(concentration)
+        elif tree is None:
+            tree = flat(as_vector(where("concentration"), concentration, at_least=2).shape[-1])
+        self.tree = as_tree(where("tree"), tree)
+        self.concentration = as_named_vector(where("concentration"), concentration, self.tree.branches)
+        self.alpha = as_floats(where("alpha"), alpha)
+        self.beta = as_floats(where("beta"), beta)
+        self.scale = as_floats(where("scale"), scale)
+        self.units = None if units is None else as_named_vector(where("units"), units, self.tree.leaves)
+        super().__init__(validate_args=validate_args)
+
+    @property
+    def branch_concentration(self) -> Float[AnyArray, "*batch branches"]:
+        return self.concentration
+
+    def _labels(self, name: str) -> Sequence[str]:
+        return self.tree.leaves if name == "units" else super()._labels(name)
+
+
+class InvertedDirichlet(LiouvilleFamily):
+    """The first `D` parts of a Dirichlet on `D + 1`, divided by the last. With `A` the sum of all the `a`:
+
+        log p(x) = sum (a - 1) log(x) - A log(1 + sum(x)) - log B(a)
+
+    It is the `InvertedBetaLiouville` with `alpha = sum(a[:-1])` and `beta = a[-1]`.
+
+    >>> np.asarray(InvertedDirichlet([2, 3, 5]).mean, float).round(3)
+    array([0.5 , 0.75])
+    """
+
+    arg_constraints: ClassVar = {"concentration": positive_vector}
+    reparametrized_params: ClassVar = list(arg_constraints)
+    scale = 1.0
+    units = None
+
+    def __init__(self, concentration: Named, *, validate_args: bool | None = None) -> None:
+        self.concentration = as_vector(self._where("concentration"), concentration, at_least=3)
+        self.tree = flat(self.concentration.shape[-1] - 1)
+        super().__init__(validate_args=validate_args)
+
+    @property
+    def branch_concentration(self) -> Float[AnyArray, "*batch branches"]:
+        return self.concentration[..., :-1]
+
+    @property
+    def alpha(self) -> Float[AnyArray, "*batch"]:
+        return self.branch_concentration.sum(-1)
+
+    @property
+    def beta(self) -> Float[AnyArray, "*batch"]:
+        return self.concentration[..., -1]
+
+    def _labels(self, name: str) -> Sequence[str]:
+        return ()

@@ -1,0 +1,201 @@
+"""Finite mixtures."""
+
+import copy
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
+from numpyro.distributions import CategoricalLogits, CategoricalProbs, Distribution, constraints
+from numpyro.distributions.batch_util import promote_batch_shape
+
+from ppl_mixtures.arrays import is_traced, safe_log
+from ppl_mixtures.distributions.family import Family, compiled_sampler
+from ppl_mixtures.distributions.parameters import as_numbers, as_vector, broadcast_shape, require
+
+_WEIGHTS = "Mixture's `weights`"
+
+
+class Mixture(Distribution):
+    """`p(x) = sum(weights * components.p(x))`, with the labels summed out.
+
+    Over this package's continuous families, rows meet components in a matrix product.
+
+    Args:
+        weights: One for each component, or a NumPyro `Categorical`. They are divided by their sum.
+        components: Any NumPyro distribution, with the components on its last batch axis.
+
+    >>> from ppl_mixtures.distributions import DirichletTree
+    >>> mixture = Mixture([0.5, 0.5], DirichletTree([[1, 1], [2, 1]], "(a,b);"))
+    >>> print(f"{np.exp(mixture.log_prob([0.75, 0.25])):.3f}")
+    1.250
+    """
+
+    arg_constraints: ClassVar = {"weights": constraints.simplex}
+    pytree_data_fields = ("weights", "components")
+
+    def __init__(self, weights: Any, components: Distribution, *, validate_args: bool | None = None) -> None:
+        if isinstance(weights, CategoricalProbs | CategoricalLogits):
+            weights = weights.probs
+        self.weights = as_vector(_WEIGHTS, weights, at_least=1)
+        self.components = components
+        _check_components(components, self.mixture_size)
+        super().__init__(self._parameter_batch_shape(), components.event_shape, validate_args=validate_args)
+
+    def validate_args(self, strict: bool = True) -> None:
+        """Raises a ValueError on the first bad weight. Traced weights are skipped unless `strict`."""
+        if not is_traced(self.weights):
+            weights = np.asarray(self.weights)
+            require(_WEIGHTS, weights, (weights >= 0) & (weights < np.inf), "make it finite and not negative")
+            totals = weights.sum(-1)
+            require(f"The sum of {_WEIGHTS}", totals, totals > 0, "give a component a positive weight")
+        elif strict:
+            raise RuntimeError("Cannot validate arguments inside jitted code.")
+
+    def _parameter_batch_shape(self) -> tuple[int, ...]:
+        shapes = {"`weights`": self.weights.shape[:-1], "`components`": self.components.batch_shape[:-1]}
+        return broadcast_shape("Mixture", shapes)
+
+    @constraints.dependent_property
+    def support(self) -> constraints.Constraint:
+        return self.components.support
+
+    @property
+    def mixture_size(self) -> int:
+        """The number of components."""
+        return self.weights.shape[-1]
+
+    @property
+    def _axis(self) -> int:
+        """Where the components lie in an array of events."""
+        return -1 - self.event_dim
+
+    def _component_densities(self, value: Any) -> Array:
+        value = as_numbers("Mixture's `value`", value)
+        if isinstance(self.components, Family) and value.shape[-1:] != self.event_shape:
+            self.components._as_event("value", value)
+        return self.components.log_prob(value[(..., None) + (slice(None),) * self.event_dim])
+
+    def component_log_probs(self, value: ArrayLike) -> Float[Array, "*batch components"]:
+        """`log(weight) + log p(value)` for each component. Their softmax is the responsibilities."""
+        return _joint(self.weights, self._component_densities(value))
+
+    def log_prob(self, value: ArrayLike, intermediates: Any = None) -> Float[Array, "*batch"]:
+        """The log density. A component with no weight, or no density there, leaves gradients finite."""
+        return _marginal(self.weights, self._component_densities(value))
+
+    def sample(self, key: PRNGKeyArray, sample_shape: Sequence[int] = ()) -> Array:
+        return self.sample_with_intermediates(key, sample_shape)[0]
+
+    def sample_with_intermediates(
+        self, key: PRNGKeyArray, sample_shape: Sequence[int] = ()
+    ) -> tuple[Array, list[Array]]:
+        """The draws, and a list that holds their components' labels."""
+        return self._sample(key, (*sample_shape, *self._parameter_batch_shape()))
+
+    @compiled_sampler
+    def _sample(self, key: PRNGKeyArray, shape: tuple[int, ...]) -> tuple[Array, list[Array]]:
+        label_key, draw_key = jax.random.split(key)
+        bounds = jnp.cumsum(self.weights, -1)
+        points = (1 - jax.random.uniform(label_key, (*shape, 1), bounds.dtype)) * bounds[..., -1:]
+        labels = jnp.argmax((points <= bounds) & (self.weights > 0), -1)
+
+        def chosen(array: Array, axis: int) -> Array:
+            index = labels.reshape(shape + (1,) * -axis)
+            array = jnp.array(array, ndmin=index.ndim)
+            return jnp.take_along_axis(array, index, axis, mode="clip").squeeze(axis)
+
+        if isinstance(self.components, Family):
+            return self.components.map_batch(chosen).sample(draw_key), [labels]
+        every = self.components.expand((*shape, self.mixture_size)).sample(draw_key)
+        return chosen(every, self._axis), [labels]
+
+    def _average(self, values: Array, axis: int) -> Array:
+        weights = self.weights / self.weights.sum(-1, keepdims=True)
+        weights = weights.reshape(weights.shape + (1,) * (-1 - axis))
+        return (weights * jnp.where(weights > 0, values, 0)).sum(axis)
+
+    def _deviations(self) -> Array:
+        """The components' means less the mixture's. An infinite mean comes with an infinite variance."""
+        deviations = self.components.mean - jnp.expand_dims(self.mean, self._axis)
+        return jnp.where(jnp.isfinite(deviations), deviations, 0)
+
+    @property
+    def mean(self) -> Array:
+        return self._average(self.components.mean, self._axis)
+
+    @property
+    def mean_log(self) -> Array:
+        """`E log(x)`."""
+        return self._average(self.components.mean_log, self._axis)
+
+    @property
+    def variance(self) -> Array:
+        """The variance within the components, plus that between them."""
+        return self._average(self.components.variance + self._deviations() ** 2, self._axis)
+
+    @property
+    def covariance_matrix(self) -> Float[Array, "*batch parts parts"]:
+        """The covariance within the components, plus that between them."""
+        deviations = self._deviations()
+        return self._average(
+            self.components.covariance_matrix + deviations[..., None] * deviations[..., None, :], -3
+        )
+
+
+def _check_components(components: Any, size: int) -> None:
+    if not isinstance(components, Distribution):
+        raise ValueError(
+            f"Mixture's `components` is {components!r:.80}; "
+            "pass one distribution, batched over the components."
+        )
+    if components.batch_shape[-1:] != (size,):
+        raise ValueError(
+            f"Mixture's `components` has batch shape {components.batch_shape}; "
+            f"give it a last batch axis of length {size}, one component for each weight."
+        )
+    totals = np.shape(getattr(components, "total_count", 0))
+    if isinstance(components, Family) and totals[-1:] not in [(), (1,)]:
+        raise ValueError(
+            f"Mixture's `components` has a `total_count` of shape {totals}, whose last axis runs over the "
+            "components; for one total a row, pass total_count[..., None]."
+        )
+
+
+@jax.jit
+def _joint(weights: Array, densities: Array) -> Array:
+    log_weights = safe_log(weights) - jnp.log(weights.sum(-1, keepdims=True))
+    return jnp.where(weights == 0, -jnp.inf, log_weights + densities)
+
+
+@jax.jit
+def _marginal(weights: Array, densities: Array) -> Array:
+    return _logsumexp(_joint(weights, densities))
+
+
+@jax.custom_jvp
+def _logsumexp(logs: Array) -> Array:
+    return _total_and_shares(logs)[0]
+
+
+def _total_and_shares(logs: Array) -> tuple[Array, Array]:
+    top = jax.lax.stop_gradient(logs.max(-1, keepdims=True))
+    terms = jnp.exp(jnp.where(jnp.isinf(top), 0, logs - top))
+    total = terms.sum(-1, keepdims=True)
+    return (top + jnp.log(total))[..., 0], terms / total
+
+
+@_logsumexp.defjvp
+def _logsumexp_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    total, shares = _total_and_shares(*primals)
+    return total, (shares * tangents[0]).sum(-1)
+
+
+@promote_batch_shape.register
+def _promote_batch_shape(mixture: Mixture) -> Mixture:
+    mixture = copy.copy(mixture)
+    mixture.components = promote_batch_shape(mixture.components)
+    mixture._batch_shape = mixture._parameter_batch_shape()
+    return mixture

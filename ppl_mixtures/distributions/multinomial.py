@@ -1,0 +1,118 @@
+"""Counts whose probabilities follow a Dirichlet tree."""
+
+from typing import ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
+from numpyro.distributions import constraints
+
+from ppl_mixtures.arrays import AnyArray
+from ppl_mixtures.blocks import centered
+from ppl_mixtures.blocks.sampling import sample_multinomial
+from ppl_mixtures.distributions.dirichlet_tree import DirichletTree, Named
+from ppl_mixtures.distributions.family import Family, compiled_sampler, positive_vector
+from ppl_mixtures.distributions.parameters import as_named_vector, as_numbers, as_tree, require
+from ppl_mixtures.trees import Tree
+
+
+class DirichletTreeMultinomial(Family):
+    """Multinomial counts `y` with Dirichlet-tree probabilities, which are integrated out.
+
+    With `y` also for the counts under each branch, and `n` their total:
+
+        log p(y) = log(n!) - sum over leaves log(y!) + sum over blocks (log B(a + y) - log B(a))
+
+    A row that does not sum to `total_count` has log probability -inf.
+
+    Args:
+        concentration: One value for each of `tree.branches`, as an array or a dict by name.
+        tree: A `Tree`, or Newick text.
+        total_count: The number of trials. It may differ by row, and be traced.
+
+    >>> law = DirichletTreeMultinomial([2, 5, 1.5, 2.5, 3, 4], "((a,b)L,(c,d)R);", total_count=10)
+    >>> print(f"{law.log_prob([1, 2, 3, 4]):.4f}")
+    -4.7326
+    """
+
+    arg_constraints: ClassVar = {
+        "concentration": positive_vector,
+        "total_count": constraints.nonnegative_integer,
+    }
+    support = constraints.independent(
+        constraints.nonnegative_integer, 1
+    )  # mixtures need it free of the total
+
+    def __init__(
+        self,
+        concentration: Named,
+        tree: Tree | str,
+        total_count: ArrayLike = 1,
+        *,
+        validate_args: bool | None = None,
+    ) -> None:
+        self.tree = as_tree(self._where("tree"), tree)
+        self.concentration = as_named_vector(self._where("concentration"), concentration, self.tree.branches)
+        self.total_count = as_numbers(self._where("total_count"), total_count)
+        super().__init__(validate_args=validate_args)
+
+    def _check(self, name: str, value: np.ndarray) -> None:
+        if name != "total_count":
+            return super()._check(name, value)
+        most = np.iinfo(jax.dtypes.canonicalize_dtype(int)).max
+        require(
+            self._where(name), value, (value >= 0) & (value == np.floor(value)), "use a whole number from 0"
+        )
+        require(
+            self._where(name), value, value <= most, f"keep it within {most:,}, or turn on jax_enable_x64"
+        )
+
+    @property
+    def branch_concentration(self) -> Float[AnyArray, "*batch branches"]:
+        return self.concentration
+
+    @property
+    def prior(self) -> DirichletTree:
+        """The law of the probabilities."""
+        return DirichletTree(self.concentration, self.tree, validate_args=False)
+
+    def posterior(self, counts: Float[ArrayLike, "*#batch leaves"]) -> DirichletTree:
+        """The law of the probabilities, given `counts`."""
+        return self.prior.posterior(self._as_counts(counts))
+
+    @jax.jit
+    def _log_prob(self, value: Array) -> Array:
+        whole = ((value >= 0) & (value % 1 == 0)).all(-1)
+        value = jnp.where(whole[..., None], value, 0)
+        a = self.concentration.astype(jnp.result_type(value, self.concentration))
+        counts = self.tree.layout.branch_sums(jax.lax.stop_gradient(value).astype(a.dtype))
+        inside = whole & (value.astype(int).sum(-1) == self.total_count)
+        return jnp.where(inside, centered.count_log_prob(self._tree_blocks, a, counts), -jnp.inf)
+
+    @compiled_sampler
+    def _sample(self, key: PRNGKeyArray, shape: tuple[int, ...]) -> Array:
+        prior_key, count_key = jax.random.split(key)
+        trials = jnp.broadcast_to(self.total_count, shape).astype(int)
+        return sample_multinomial(count_key, trials, self.prior._sample_log(prior_key, shape))
+
+    @property
+    @jax.jit
+    def mean(self) -> Float[Array, "*batch leaves"]:
+        """`n E p`, for the probabilities `p`."""
+        return self.total_count[..., None] * self.prior.mean
+
+    @property
+    @jax.jit
+    def variance(self) -> Float[Array, "*batch leaves"]:
+        """`n E p (1 - E p) + n (n - 1) Var p`."""
+        n, log_mean = self.total_count[..., None], self.prior._log_mean()
+        return n * ((n - 1) * self.prior.variance - jnp.exp(log_mean) * jnp.expm1(log_mean))
+
+    @property
+    @jax.jit
+    def covariance_matrix(self) -> Float[Array, "*batch leaves leaves"]:
+        """`n (n - 1) Cov p - n E p E p'` off the diagonal."""
+        n, mean = self.total_count[..., None, None], self.prior.mean
+        between = n * ((n - 1) * self.prior.covariance_matrix - mean[..., None] * mean[..., None, :])
+        return jnp.where(jnp.eye(mean.shape[-1], dtype=bool), self.variance[..., None], between)
