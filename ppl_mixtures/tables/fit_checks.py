@@ -32,8 +32,9 @@ def check_fit_table(table: Table, *, composition: bool, weights: Weights = None)
         )
     if not composition and (total := constant_total(sample)) is not None:
         raise ValueError(
-            f"The rows of X all add up to {total:.4g}, rounding aside, so they are compositions and their totals "
-            "hold nothing to fit; use NestedDirichletMixture, or pass the amounts before they were normalised."
+            f"The rows of X all add up to {total:.5g}, rounding aside, so they are compositions and their "
+            "totals hold nothing to fit; use NestedDirichletMixture, or pass the amounts before they were "
+            "normalised."
         )
 
 
@@ -80,9 +81,9 @@ def _check_no_zero_column(table: Table, weights: Weights) -> None:
     zero = np.flatnonzero(~seen).tolist()
     names = [table.columns.names[j] for j in zero] if table.columns.named else zero
     raise ValueError(
-        f"X is all zero in column{'s' * (len(zero) > 1)} {listing(names)}"
-        f"{'' if weights is None else ', in the rows of positive weight'}. A part that never occurs cannot be "
-        "fitted; drop it, as with X.loc[:, X.any()]."
+        f"X is all zero in column{'s' * (len(zero) > 1)} "
+        f"{listing(names)}{'' if weights is None else ', in the rows of positive weight'}. A part that never "
+        "occurs cannot be fitted; drop it, as with X.loc[:, X.any()]."
     )
 
 
@@ -90,8 +91,9 @@ def _check_no_row_numbers(table: Table) -> None:
     first = table.values[:1000, 0]
     if table.columns.named and len(first) >= 10 and (np.diff(first) == 1).all():
         raise ValueError(
-            f"In X, {table.columns.describe(0)} counts {first[0]:g}, {first[1]:g}, {first[2]:g}, ... like a saved "
-            "index; read the file with index_col=0, or drop it. If it is a part, move it from the first place."
+            f"In X, {table.columns.describe(0)} counts {first[0]:g}, {first[1]:g}, {first[2]:g}, ... like a "
+            "saved index; read the file with index_col=0, or drop it. If it is a part, move it from the "
+            "first place."
         )
 
 

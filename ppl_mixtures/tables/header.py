@@ -27,6 +27,7 @@ def tidy_header(source: Source) -> Source:
     if empty:
         kept = [j for j in range(len(labels)) if j not in empty]
         labels, cells = tuple(labels[j] for j in kept), [cells[j] for j in kept]
+    _check_split_numbers(source)
     _check_repeats(labels)
     return source._replace(labels=labels, cells=cells)
 
@@ -47,10 +48,10 @@ def check_header_is_not_data(labels: tuple[str, ...], values: np.ndarray) -> Non
     low, high = rows[1:].min(0), rows[1:].max(0)
     slack = high - low + 0.01 * high
     fits = (low - slack <= rows[0]) & (rows[0] <= high + slack)
-    if fits[-1] and fits.mean() >= 0.8:
+    if fits[-1] and sum(header) >= low[-1] / 2 and fits.mean() >= 0.8:
         raise ValueError(
-            f"The column names of X ({listing(labels, 4)}) look like a row of data. If the file has no header, "
-            "read it with header=None; if they are names, pass X.add_prefix('x')."
+            f"The column names of X ({listing(labels, 4)}) look like a row of data. If the file has no "
+            "header, read it with header=None; if they are names, pass X.add_prefix('x')."
         )
 
 
@@ -59,15 +60,31 @@ def _check_separator(source: Source, n_columns: int) -> None:
     for separator in _SEPARATORS if n_columns == 1 else ";\t":
         joined = [label for label in labels if separator in label]
         if joined and (n_columns == 1 or any(separator in str(cell) for c in source.cells for cell in c[:1])):
-            decimal = " (and decimal=',' if its numbers have decimal commas)" if separator != "," else ""
+            decimal = " (and decimal=',', thousands='.' if it writes 1.234,5)" if separator != "," else ""
             raise ValueError(
                 f"X has several columns read as one, named {listing(joined, 1)}; read the file with "
                 f"sep={separator!r}{decimal}."
             )
     if n_columns == 1 and len(labels) == 1 and source.n_rows and number_in(str(source.cells[0][0])) is None:
         raise ValueError(
-            f"X has a single column, {listing(labels)}, that starts with {listing([str(source.cells[0][0])])}. "
-            f"If that name is a title, {_TITLE_REMEDY}; if it holds all the names, pass the right sep=."
+            f"X has a single column, {listing(labels)}, that starts with "
+            f"{listing([str(source.cells[0][0])])}. If that name is a title, {_TITLE_REMEDY}; if it holds "
+            "all the names, pass the right sep=."
+        )
+
+
+def _check_split_numbers(source: Source) -> None:
+    """With twice as many fields in a row as in the header, pandas makes the first half an index."""
+    levels = getattr(source.index, "levels", ())
+    if (
+        len(levels) == len(source.cells) > 0
+        and all(level.name is None and level.dtype.kind == "i" for level in levels)
+        and all(cells.dtype.kind == "i" for cells in source.cells)
+    ):
+        raise ValueError(
+            f"X has an unnamed index of {len(levels)} whole numbers a row, as when decimal commas split the "
+            "numbers of a comma-separated file; save it with decimal points or semicolons. If the index is "
+            "right, name its levels."
         )
 
 
@@ -101,6 +118,6 @@ def _check_repeats(labels: tuple[str, ...]) -> None:
     for label in labels:
         if (match := _RENAMED_REPEAT.fullmatch(label)) and match[1] in known:
             raise ValueError(
-                f"X has the columns {match[1]!r} and {label!r}, which is how a duplicate column name in a file "
-                f"is read. Drop or add up the repeat or, if they are different parts, rename {label!r}."
+                f"X has the columns {match[1]!r} and {label!r}, which is how a duplicate column name in a "
+                f"file is read. Drop or add up the repeat or, if they are different parts, rename {label!r}."
             )

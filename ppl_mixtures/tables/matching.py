@@ -47,8 +47,8 @@ def match_names(names: Sequence[str], candidates: Sequence[str]) -> dict[str, st
                 matches[ours[0]] = theirs[0]
             elif ours and theirs:
                 raise ValueError(
-                    f"Matching {listing(ours)} to {listing(theirs)} is ambiguous, as they differ only in case, "
-                    "space or underscores; spell the names the same way on both sides."
+                    f"Matching {listing(ours)} to {listing(theirs)} is ambiguous, as they differ only in "
+                    "case, space or underscores; spell the names the same way on both sides."
                 )
         if len(matches) == len(names):
             break
@@ -60,7 +60,8 @@ def fitted_order(columns: Columns, fitted: Columns) -> list[int] | None:
     problems = []
     if len(columns.names) != len(fitted.names):
         problems.append(
-            f"X has {len(columns.names)} features, but ppl_mixtures is expecting {len(fitted.names)} features as input."
+            f"X has {len(columns.names)} features, but ppl_mixtures is expecting {len(fitted.names)} "
+            "features as input."
         )
     if not (columns.named and fitted.named) or columns.names == fitted.names:
         if problems:
@@ -95,8 +96,9 @@ def match_tree(tree: Any, columns: Columns) -> Tree:
     if not columns.named:
         if len(tree.leaves) != len(columns.names):
             raise ValueError(
-                f"X has {len(columns.names)} columns without names, and the tree has {len(tree.leaves)} leaves "
-                f"({listing(tree.leaves)}); pass one column a leaf in that order, or a DataFrame with names."
+                f"X has {len(columns.names)} columns without names, and the tree has {len(tree.leaves)} "
+                f"leaves ({listing(tree.leaves)}); pass one column a leaf in that order, or a DataFrame with "
+                "names."
             )
         return tree
     leaf_of = match_names(columns.names, tree.leaves)
@@ -104,8 +106,8 @@ def match_tree(tree: Any, columns: Columns) -> Tree:
         used = set(leaf_of.values())
         spare = [leaf for leaf in tree.leaves if leaf not in used]
         raise ValueError(
-            f"The tree has no leaves for the columns {listing(lacking)}; add them to the tree, or drop or rename "
-            "them."
+            f"The tree has no leaves for the columns {listing(lacking)}; add them to the tree, or drop or "
+            "rename them."
             + (f" Its leaves without a column are {listing(spare)}." if spare else "")
             + ("" if leaf_of else f" {_BY_POSITION}")
         )
@@ -126,6 +128,6 @@ def _as_tree(tree: Any, columns: Columns) -> Tree:
     if isinstance(tree, str | os.PathLike) and is_newick(tree):
         return Tree.from_newick(tree)
     raise ValueError(
-        f"tree={listing([tree])} is not one of 'flat', 'cascade' and 'learn', nor a Tree, nested lists, Newick "
-        "text or the path of a file that exists."
+        f"tree={listing([tree])} is not one of 'flat', 'cascade' and 'learn', nor a Tree, nested lists, "
+        "Newick text or the path of a file that exists."
     )

@@ -33,7 +33,7 @@ def read_table(X: Any, *, like: Columns | None = None) -> Table:
     columns = _columns(source, like)
     order = None if like is None else fitted_order(columns, like)
     table = _without_empty_rows(Table(_values(source, columns), columns, None, source.index))
-    if columns.named and header_is_new and not (like and like.named):
+    if columns.named and source.labels_were_text and header_is_new and not (like and like.named):
         check_header_is_not_data(columns.names, table.values)
     if like is None or like is columns:
         return table
@@ -57,8 +57,8 @@ def _values(source: Source, columns: Columns) -> np.ndarray:
     else:
         single = all(column.dtype == np.float32 for column in cells)
         values = np.empty((source.n_rows, len(cells)), np.float32 if single else np.float64)
-        for j, column in enumerate(cells):
-            values[:, j] = to_numbers(column, j, columns, source.index)
+        for j in range(len(cells)):
+            values[:, j] = to_numbers(source, j, columns)
     if len(cells) < 2:
         raise ValueError(
             f"X has {len(cells)} feature(s) (shape={values.shape}) while a minimum of 2 is required. Give "
@@ -107,9 +107,9 @@ def _fault_in_row(table: Table, row: int) -> str:
         )
     if cells[j] < 0:
         return (
-            f"Negative values in data: X has {cells[j]:g} at {where}, {column}, and parts cannot be negative. If "
-            "it marks a missing value, drop the row; if a value below the detection limit, write 0. Pass "
-            "amounts, not logs or centred values."
+            f"Negative values in data: X has {cells[j]:g} at {where}, {column}, and parts cannot be "
+            "negative. If it marks a missing value, drop the row; if a value below the detection limit, "
+            "write 0. Pass amounts, not logs or centred values."
         )
     if len(table.values) > 1 and np.isnan(table.values[:, j]).all():
         return (

@@ -18,7 +18,8 @@ def read_weights(sample_weight: Any, table: Table) -> Float[np.ndarray, " rows"]
     weights = np.asarray(sample_weight)
     if weights.shape != (table.n_input_rows,):
         raise ValueError(
-            f"sample_weight has shape {weights.shape}, but X has {table.n_input_rows} rows; give one weight a row."
+            f"sample_weight has shape {weights.shape}, but X has {table.n_input_rows} rows; give one weight "
+            "a row."
         )
     _check_same_row_order(sample_weight, table.index)
     weights = weights if table.kept is None else weights[table.kept]
@@ -32,8 +33,8 @@ def read_weights(sample_weight: Any, table: Table) -> Float[np.ndarray, " rows"]
     if not fine.all():
         row = int(fine.argmin())
         raise ValueError(
-            f"sample_weight is {listing(weights[row : row + 1].tolist())} at {table.describe_row(row)}; a weight "
-            "must be a finite number, 0 or more. Use 0 to leave a row out."
+            f"sample_weight is {listing(weights[row : row + 1].tolist())} at {table.describe_row(row)}; a "
+            "weight must be a finite number, 0 or more. Use 0 to leave a row out."
         )
     if not numbers.any():
         raise ValueError("Every weight in sample_weight is zero; give some rows a positive weight.")
@@ -44,8 +45,8 @@ def _check_same_row_order(sample_weight: Any, index: Any) -> None:
     own = getattr(sample_weight, "index", None)
     if index is not None and hasattr(own, "equals") and not index.equals(own) and index.isin(own).all():
         raise ValueError(
-            "sample_weight has the row labels of X in another order; pass sample_weight.loc[X.index] to match "
-            "by label, or sample_weight.to_numpy() to match by position."
+            "sample_weight has the row labels of X in another order; pass sample_weight.loc[X.index] to "
+            "match by label, or sample_weight.to_numpy() to match by position."
         )
 
 
@@ -62,8 +63,8 @@ def per_column(value: Any, columns: Columns, name: str) -> Float[np.ndarray, " c
     items = _by_name(value, columns, name) if hasattr(value, "items") else items_in_order(value)
     if len(items) != len(columns.names):
         raise ValueError(
-            f"{name} has {len(items)} values, but X has {len(columns.names)} columns; give one number, one for "
-            "each column, or a dict by column name."
+            f"{name} has {len(items)} values, but X has {len(columns.names)} columns; give one number, one "
+            "for each column, or a dict by column name."
         )
     return np.array(
         [

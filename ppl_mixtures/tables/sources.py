@@ -19,6 +19,8 @@ class Source(NamedTuple):
     n_rows: int
     labels: tuple[str, ...] | None = None
     index: Any = None
+    labels_were_text: bool = True
+    """If not, they cannot have come from a line of a file."""
 
 
 def open_source(X: Any) -> Source:
@@ -60,8 +62,9 @@ def _unmasked(array: np.ndarray) -> np.ndarray:
 
 def _from_pandas(frame: Any) -> Source:
     labels = tuple("" if is_blank(label) else str(label) for label in frame.columns.tolist())
+    header = (len(frame), labels, frame.index, frame.columns.dtype.kind not in "fiu")
     if all(isinstance(dtype, np.dtype) and dtype.kind in "fiu" for dtype in set(frame.dtypes.tolist())):
-        return Source(frame.to_numpy().T, len(frame), labels, frame.index)
+        return Source(frame.to_numpy().T, *header)
     cells = []
     for label, column in frame.items():
         if column.dtype.name == "category":
@@ -72,7 +75,7 @@ def _from_pandas(frame: Any) -> Source:
         cells.append(
             column.to_numpy(float, na_value=np.nan) if column.dtype.kind in "fiu" else column.to_numpy(object)
         )
-    return Source(cells, len(frame), labels, frame.index)
+    return Source(cells, *header)
 
 
 def _from_other_frame(native: Any) -> Source:

@@ -5,8 +5,8 @@ from jaxtyping import Float
 
 ROUND_OFF = 1e-6  # relative; covers values that have been through float32
 
+_UNSEEN_ROUNDING = 5e-5  # five digits, whose rounding no longer shows once rows are averaged or rescaled
 _WHOLES = (1, 100, 1000, 1e6)  # proportions, percent, per mille, parts per million
-_PUBLISHED_SLACK = 0.025  # how far published percentages stray from 100, with minor parts left out
 
 Sample = Float[np.ndarray, "rows columns"]
 
@@ -19,7 +19,7 @@ def total_column(sample: Sample) -> int | None:
     total = sample[:, j]
     gaps = sample.sum(1) - 2 * total
     is_stated_whole = bool((total == total[0]).all()) and total[0] in _WHOLES
-    if is_stated_whole and _nearly_all(abs(gaps) <= _PUBLISHED_SLACK * total):
+    if is_stated_whole and np.median(abs(gaps)) <= 0.03 * total[0]:
         return j
     return j if _only_rounding(gaps, total, sample) else None
 
@@ -32,7 +32,7 @@ def constant_total(sample: Sample) -> float | None:
         return usual
     for whole in _WHOLES:
         if (
-            _nearly_all(abs(totals - whole) <= _PUBLISHED_SLACK * whole)
+            _as_published(totals / whole - 1)
             and _parts_cancel(totals - usual, sample)
             and _rounding_steps(sample).max(1).min() >= 10 * ROUND_OFF * whole
         ):
@@ -44,11 +44,17 @@ def _only_rounding(gaps: np.ndarray, totals: np.ndarray, sample: Sample) -> bool
     """Whether the gaps are zero, or are what rounding the cells would leave."""
     if _nearly_all(abs(gaps) <= ROUND_OFF * totals):
         return True
-    if np.median(abs(gaps) / np.maximum(totals, abs(gaps))) > 0.1 or not _parts_cancel(gaps, sample):
+    if not _parts_cancel(gaps, sample):
         return False
     steps = _rounding_steps(sample)
     reach = np.minimum(steps.sum(1) / 2, np.sqrt((steps**2).sum(1)))  # the worst case, or 3.5 deviations
-    return _nearly_all(abs(gaps) <= reach + ROUND_OFF * totals)
+    is_fine = np.median(reach) <= 0.1 * np.median(totals)  # among small counts, any gap would pass
+    return bool(is_fine) and _nearly_all(abs(gaps) <= reach + _UNSEEN_ROUNDING * totals)
+
+
+def _as_published(relative_gaps: np.ndarray) -> bool:
+    """Whether the gaps are like those of published percentages, which miss 100 by more than rounding."""
+    return bool(np.median(abs(relative_gaps)) <= 0.004) and _nearly_all(abs(relative_gaps) <= 0.025)
 
 
 def _parts_cancel(gaps: np.ndarray, sample: Sample) -> bool:

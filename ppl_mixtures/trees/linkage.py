@@ -21,8 +21,8 @@ def outline_of_linkage(linkage: ArrayLike, names: Sequence[str]) -> Outline:
     for row, pair in enumerate(matrix[:, :2].tolist()):
         if len(unjoined.intersection(pair)) < 2:
             raise ValueError(
-                f"Row {row} of the linkage joins {pair[0]:g} and {pair[1]:g}, which are not two clusters that "
-                "are free at that point; pass the matrix as scipy.cluster.hierarchy.linkage returns it."
+                f"Row {row} of the linkage joins {pair[0]:g} and {pair[1]:g}, which are not two clusters "
+                "that are free at that point; pass the matrix as scipy.cluster.hierarchy.linkage returns it."
             )
         unjoined.difference_update(pair)
         unjoined.add(n + row)

@@ -57,7 +57,8 @@ def items_in_order(group: Any) -> list[Any]:
         )
     if hasattr(group, "columns"):
         raise ValueError(
-            "Got a table where names belong; pass its `.columns`, or use Tree.from_taxonomy for a table of ranks."
+            "Got a table where names belong; pass its `.columns`, or use Tree.from_taxonomy for a table of "
+            "ranks."
         )
     return group.tolist() if hasattr(group, "tolist") else list(group)
 

@@ -105,7 +105,8 @@ def _quoted(name: str) -> str:
 def _text(source: str | os.PathLike[str]) -> str:
     if not isinstance(source, str | os.PathLike) or not is_newick(source):
         raise ValueError(
-            f"{listing([source])} is neither Newick text, such as '((a,b),c);', nor the path of a file that exists."
+            f"{listing([source])} is neither Newick text, such as '((a,b),c);', nor the path of a file that "
+            "exists."
         )
     if isinstance(source, str) and not os.path.isfile(source):
         return source.removeprefix("\ufeff")

@@ -72,8 +72,8 @@ def _text(cell: Any, rank: str) -> str:
         cell = int(cell)  # a gap turns a column of integer codes into floats
     if ";" in str(cell):
         raise ValueError(
-            f"The taxonomy has a whole lineage, {listing([str(cell)])}, in {rank!r}; give each rank a column: "
-            "with str.split(';', expand=True), or with sep=';' if the whole file has semicolons."
+            f"The taxonomy has a whole lineage, {listing([str(cell)])}, in {rank!r}; give each rank a "
+            "column: with str.split(';', expand=True), or with sep=';' if the whole file has semicolons."
         )
     return str(cell).strip()
 
