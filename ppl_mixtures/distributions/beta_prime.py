@@ -1,5 +1,6 @@
 """The law of an Inverted Beta-Liouville vector's log total `t`: `sigmoid(t - log_scale)` is a Beta."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -11,21 +12,48 @@ from jaxtyping import Array, Float
 
 from ppl_mixtures.arrays import pair
 from ppl_mixtures.blocks import Blocks, centered
-from ppl_mixtures.blocks.stirling import deviance
 
 BLOCK = Blocks(np.zeros(2, np.int32), 1)
 _GRID = np.linspace(-1, 1, 257)
 
 
-def log_density(alpha: Array, beta: Array, odds: Array, log_odds: Array) -> Array:
-    """The log density of `t` where `total / scale` is `odds`, which may have over- or underflowed."""
-    both = alpha + beta
-    odds = jnp.clip(odds, jnp.finfo(odds.dtype).tiny, 1 / jnp.finfo(odds.dtype).tiny)
-    rest = both / (1 + odds)
-    log_p, log_rest = jax.nn.log_sigmoid(log_odds), jax.nn.log_sigmoid(-log_odds)
-    misfit = deviance(alpha, both * (odds / (1 + odds)), jnp.log(both) + log_p)
-    misfit += deviance(beta, rest, jnp.log(both) + log_rest)
-    return centered.log_peak(BLOCK, pair(alpha, beta)) - misfit
+def log_density(
+    alpha: Array, beta: Array, odds: Array, log_odds: Array, origin: Array | bool = False
+) -> Array:
+    """The log density of `t` where `total / scale` is `odds`, which may have over- or underflowed.
+
+    Far out it is linear in `log_odds`, which also carries the whole gradient. At the `origin` the total is 0,
+    and `log_odds` leaves out its infinite log.
+    """
+    dtype = jnp.result_type(alpha, beta, odds)
+    edge = float(jnp.finfo(dtype).max) ** 0.5
+    below = jnp.where(origin | (odds < 1 / edge), log_odds + math.log(edge), 0)
+    above = jnp.where(odds > edge, math.log(edge) - log_odds, 0)
+    misfit = _misfit(alpha, beta, jnp.clip(odds, 1 / edge, edge), log_odds - below + above)
+    return centered.log_peak(BLOCK, pair(alpha, beta)) - misfit + alpha * below + beta * above
+
+
+@jax.custom_jvp
+def _misfit(alpha: Array, beta: Array, odds: Array, log_odds: Array) -> Array:
+    """How far the log density is below its peak. `log_odds` is there for its derivative only."""
+    first, second = _ratios(alpha, beta, odds)
+    return alpha * (first - 1 - jnp.log(first)) + beta * (second - 1 - jnp.log(second))
+
+
+@_misfit.defjvp
+def _misfit_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
+    alpha, beta, odds, _ = primals
+    first, second = _ratios(alpha, beta, odds)
+    slope = (beta * odds - alpha) / (1 + odds)
+    return _misfit(*primals), slope * tangents[3] - jnp.log(first) * tangents[0] - jnp.log(second) * tangents[
+        1
+    ]
+
+
+def _ratios(alpha: Array, beta: Array, odds: Array) -> tuple[Array, Array]:
+    """The Beta's two proportions, each over its mean."""
+    rest = 1 / (1 + odds)
+    return odds * rest * (1 + beta / alpha), rest * (1 + alpha / beta)
 
 
 class BetaPrime(NamedTuple):
@@ -43,10 +71,12 @@ class BetaPrime(NamedTuple):
     def log_prob(self, center: Array, offset: Array) -> Array:
         """The log density at `t = log(center) + offset`, which is not added up because it would round."""
         odds = center / self.scale
-        grown = jnp.exp(jnp.clip(offset, -60, 60))
         log_odds = jnp.log(odds) + offset
-        far = jnp.exp(jnp.minimum(log_odds, 80))
-        return log_density(self.alpha, self.beta, jnp.where(abs(offset) < 60, odds * grown, far), log_odds)
+        near = abs(offset) < 1
+        moved = jnp.exp(
+            jnp.where(near, offset, jnp.minimum(log_odds, 0.9 * math.log(jnp.finfo(odds.dtype).max)))
+        )
+        return log_density(self.alpha, self.beta, jnp.where(near, odds, 1) * moved, log_odds)
 
     def slope(self, center: Array) -> Array:
         """The derivative of the log density at `t = log(center)`."""

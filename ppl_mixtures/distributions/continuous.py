@@ -71,9 +71,9 @@ class ContinuousFamily(Family):
     def _sample(self, key: PRNGKeyArray, shape: tuple[int, ...]) -> Array:
         """Parts are kept within the range of floats, so that a draw has a finite density."""
         logs = self._sample_log(key, shape)
-        limits = jnp.finfo(logs.dtype)
-        ceiling = jnp.log(limits.max / (2 * logs.shape[-1]))
-        return jnp.maximum(jnp.exp(jnp.minimum(logs, ceiling)), limits.tiny)
+        tiny = jnp.finfo(logs.dtype).tiny
+        ceiling = -jnp.log(2 * logs.shape[-1] * tiny)
+        return jnp.maximum(jnp.exp(jnp.minimum(logs, ceiling)), tiny)
 
     def _log_parts(self, log_b: Float[Array, "*batch entries"]) -> Float[Array, "*batch leaves"]:
         """`log(x)` from the blocks' log proportions. It is linear in them."""

@@ -10,12 +10,12 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from ppl_mixtures.arrays import AnyArray, join
-from ppl_mixtures.distributions import tree_density
+from ppl_mixtures.distributions import careful, tree_density
+from ppl_mixtures.distributions.careful import Shares
 from ppl_mixtures.distributions.continuous import ContinuousFamily
 from ppl_mixtures.distributions.family import positive_vector
 from ppl_mixtures.distributions.parameters import as_named_vector, as_tree, as_vector
 from ppl_mixtures.distributions.simplex import simplex, sums_to_one
-from ppl_mixtures.distributions.tree_density import Shares
 from ppl_mixtures.trees import Tree
 
 Named = ArrayLike | Sequence[Any] | Mapping[str, Any]
@@ -29,20 +29,27 @@ class SimplexFamily(ContinuousFamily):
 
     support = simplex
 
-    @jax.jit
     def _log_prob(self, value: Array) -> Array:
-        a = self.branch_concentration
-        x = value.astype(jnp.result_type(value, a))
-        return tree_density.log_prob(self.tree.layout, a.astype(x.dtype), x)
+        """With validation off, rows are trusted to sum to 1, as in NumPyro: it saves a pass over them."""
+        return self._log_prob_on_simplex(value, trusted=self._validate_args is False)
+
+    @jax.jit(static_argnames="trusted")
+    def _log_prob_on_simplex(self, value: Array, trusted: bool) -> Array:
+        log_prob = tree_density.log_prob(self.tree, self.branch_concentration, value, closed=trusted)
+        return (
+            log_prob
+            if trusted
+            else jnp.where(
+                sums_to_one(self.tree.layout.masses(value)[..., -1], value.shape[-1]), log_prob, -jnp.inf
+            )
+        )
 
     @jax.jit
     def _log_prob_from_log(self, log_value: Array) -> Array:
         layout = self.tree.layout
         inside = sums_to_one(jnp.exp(log_value).sum(-1), layout.n_leaves)
         shares = Shares.of_logs(layout, jnp.where(inside[..., None], log_value, 0.0))
-        return jnp.where(
-            inside, tree_density.log_density(layout, self.branch_concentration, shares), -jnp.inf
-        )
+        return jnp.where(inside, careful.log_density(layout, self.branch_concentration, shares), -jnp.inf)
 
     @jax.jit
     def _statistics(self, value: Array) -> Array:

@@ -14,6 +14,7 @@ from numpyro.distributions.batch_util import promote_batch_shape
 
 from ppl_mixtures.arrays import AnyArray, is_traced
 from ppl_mixtures.blocks import Blocks
+from ppl_mixtures.distributions.careful import blocks_of
 from ppl_mixtures.distributions.parameters import as_floats, as_numbers, broadcast_shape, require
 from ppl_mixtures.trees import Tree
 
@@ -39,7 +40,7 @@ class Family(Distribution):
         super().__init__(batch_shape, (len(self.tree.leaves),), validate_args=validate_args)
 
     def log_prob(self, value: Float[ArrayLike, "*#batch leaves"], intermediates: None = None) -> Array:
-        """The log density. Outside the support it is -inf, whether or not validation is on."""
+        """The log density, which is -inf outside the support."""
         value = self._as_event("value", value)
         if self._validate_args and not is_traced(value):
             self._validate_sample(np.asarray(value))
@@ -97,7 +98,7 @@ class Family(Distribution):
 
     @property
     def _tree_blocks(self) -> Blocks:
-        return Blocks(self.tree.layout.block, self.tree.layout.n_blocks)
+        return blocks_of(self.tree.layout)
 
     def _parameter_batch_shape(self) -> tuple[int, ...]:
         """The batch shape as it is now: vmap changes the parameters, and leaves `batch_shape` behind."""

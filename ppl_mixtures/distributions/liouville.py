@@ -10,14 +10,14 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 from numpyro.distributions import constraints
 
-from ppl_mixtures.arrays import AnyArray, join, pair
+from ppl_mixtures.arrays import AnyArray, join, pair, safe_log
 from ppl_mixtures.blocks import Blocks
-from ppl_mixtures.distributions import beta_prime, tree_density
+from ppl_mixtures.distributions import beta_prime, careful, tree_density
+from ppl_mixtures.distributions.careful import Shares
 from ppl_mixtures.distributions.continuous import ContinuousFamily
 from ppl_mixtures.distributions.dirichlet_tree import DirichletTree, Named
 from ppl_mixtures.distributions.family import positive_vector
 from ppl_mixtures.distributions.parameters import as_floats, as_named_vector, as_tree, as_vector
-from ppl_mixtures.distributions.tree_density import Shares
 from ppl_mixtures.trees import Tree
 
 flat = lru_cache(Tree.flat)
@@ -57,21 +57,35 @@ class LiouvilleFamily(ContinuousFamily):
     def _log_prob(self, value: Array) -> Array:
         x = self._without_units(value)
         total = x.sum(-1)
-        direction = tree_density.log_prob(self.tree.layout, self.branch_concentration.astype(x.dtype), x)
-        return self._with_total(direction, total / self.scale, jnp.log(total))
+        inside = (total >= 0) & (total < jnp.inf)
+        total = jnp.where(inside, total, 1)
+        direction = tree_density.log_prob(self.tree, self.branch_concentration, x)
+        return jnp.where(inside, self._with_total(direction, total, safe_log(total)), -jnp.inf)
 
     @jax.jit
     def _log_prob_from_log(self, log_value: Array) -> Array:
-        raise NotImplementedError
+        inside = (log_value < jnp.inf).all(-1)
+        shares = Shares.of_logs(
+            self.tree.layout, jnp.where(inside[..., None], log_value, 0) - self._log_units()
+        )
+        direction = careful.log_density(self.tree.layout, self.branch_concentration, shares)
+        log_total = shares.log_masses[..., -1]
+        return jnp.where(inside, self._with_total(direction, jnp.exp(log_total), log_total), -jnp.inf)
 
-    def _with_total(self, direction: Array, odds: Array, log_total: Array) -> Array:
-        size = beta_prime.log_density(self.alpha, self.beta, odds, log_total - jnp.log(self.scale))
-        return direction + size - len(self.tree.leaves) * log_total - self._log_units().sum(-1)
+    def _with_total(self, direction: Array, total: Array, log_total: Array) -> Array:
+        """Adds the total's log density and the Jacobian. At the origin, its power `alpha - A` decides."""
+        origin = log_total == -jnp.inf
+        log_total = jnp.where(origin, 0, log_total)
+        log_odds = log_total - jnp.log(self.scale)
+        size = beta_prime.log_density(self.alpha, self.beta, total / self.scale, log_odds, origin)
+        value = direction + size - len(self.tree.leaves) * log_total - self._log_units().sum(-1)
+        root_total = self._tree_blocks.total(self.branch_concentration)[..., -1:]
+        return careful.with_zero_factors(value, origin[..., None], self.alpha[..., None], root_total)
 
     @jax.jit
     def _statistics(self, value: Array) -> Array:
         shares = Shares.of(self.tree.layout, self._without_units(value))
-        log_odds = shares.log_mass[..., -1] - jnp.log(self.scale)
+        log_odds = shares.log_masses[..., -1] - jnp.log(self.scale)
         return join(shares.log_b(self.tree.layout), jax.nn.log_sigmoid(pair(log_odds, -log_odds)))
 
     def _log_parts(self, log_b: Array) -> Array:

@@ -11,7 +11,7 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 from numpyro.distributions import CategoricalLogits, CategoricalProbs, Distribution, constraints
 from numpyro.distributions.batch_util import promote_batch_shape
 
-from ppl_mixtures.arrays import is_traced, safe_log
+from ppl_mixtures.arrays import is_traced, row_max, row_sum, safe_log
 from ppl_mixtures.distributions.family import Family, compiled_sampler
 from ppl_mixtures.distributions.parameters import as_numbers, as_vector, broadcast_shape, require
 
@@ -164,33 +164,42 @@ def _check_components(components: Any, size: int) -> None:
         )
 
 
+def _log_weights(weights: Array) -> Array:
+    return safe_log(weights) - jnp.log(weights.sum(-1, keepdims=True))
+
+
 @jax.jit
 def _joint(weights: Array, densities: Array) -> Array:
-    log_weights = safe_log(weights) - jnp.log(weights.sum(-1, keepdims=True))
-    return jnp.where(weights == 0, -jnp.inf, log_weights + densities)
+    return jnp.where(weights == 0, -jnp.inf, _log_weights(weights) + densities)
 
 
 @jax.jit
 def _marginal(weights: Array, densities: Array) -> Array:
-    return _logsumexp(_joint(weights, densities))
+    return _weighted_logsumexp(_log_weights(weights), densities)
 
 
 @jax.custom_jvp
-def _logsumexp(logs: Array) -> Array:
-    return _total_and_shares(logs)[0]
+def _weighted_logsumexp(log_weights: Array, logs: Array) -> Array:
+    return _result_and_terms(log_weights, logs)[0]
 
 
-def _total_and_shares(logs: Array) -> tuple[Array, Array]:
-    top = jax.lax.stop_gradient(logs.max(-1, keepdims=True))
-    terms = jnp.exp(jnp.where(jnp.isinf(top), 0, logs - top))
-    total = terms.sum(-1, keepdims=True)
-    return (top + jnp.log(total))[..., 0], terms / total
+@_weighted_logsumexp.defjvp
+def _weighted_logsumexp_jvp(
+    primals: tuple[Array, Array], tangents: tuple[Array, Array]
+) -> tuple[Array, Array]:
+    result, terms, total = _result_and_terms(*primals)
+    by_weights = jnp.einsum("...k,...k->...", terms, tangents[0], precision="highest")
+    return result, (by_weights + (terms * tangents[1]).sum(-1)) / total
 
 
-@_logsumexp.defjvp
-def _logsumexp_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
-    total, shares = _total_and_shares(*primals)
-    return total, (shares * tangents[0]).sum(-1)
+def _result_and_terms(log_weights: Array, logs: Array) -> tuple[Array, Array, Array]:
+    """Huge numbers stand in for infinities along the way, so that none is subtracted from another."""
+    huge = jnp.finfo(logs.dtype).max / 4
+    joint = jnp.clip(logs, -huge, huge) + log_weights
+    top = jax.lax.stop_gradient(row_max(joint))
+    terms = jnp.exp(joint - top[..., None])
+    total = row_sum(terms)
+    return jnp.where(abs(top) >= huge, top * jnp.inf, top + jnp.log(total)), terms, total
 
 
 @promote_batch_shape.register

@@ -1,71 +1,48 @@
-"""The density of a composition under a Dirichlet tree, on the boundary too."""
+"""Chooses, when the numbers are known, between the quick and the careful form of a tree's density."""
 
-from typing import NamedTuple
+from functools import partial
 
+import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jax.lax import cond, stop_gradient
 
-from ppl_mixtures.arrays import join, safe_log
-from ppl_mixtures.blocks import Blocks, centered
-from ppl_mixtures.trees import Layout
-
-Branches = Float[Array, "*#batch branches"]
-Leaves = Float[Array, "*#batch leaves"]
+from ppl_mixtures.distributions import careful, quick
+from ppl_mixtures.distributions.careful import Branches, Leaves, Scalars
+from ppl_mixtures.distributions.control import everywhere, recomputed, unless_differentiated, with_gradient_of
+from ppl_mixtures.trees import Tree
 
 
-class Shares(NamedTuple):
-    """Rows as the blocks see them."""
+@partial(jax.jit, static_argnames=("tree", "closed"))
+def log_prob(tree: Tree, a: Branches, x: Leaves, closed: bool = False) -> Scalars:
+    """The log density of `x / sum(x)`. `closed` promises that the rows sum to 1.
 
-    b: Branches
-    """Each branch's share of its parent's mass."""
-    log_mass: Float[Array, "*batch nodes"]
-    """The log mass of each branch, and then of the root."""
-
-    @classmethod
-    def of(cls, layout: Layout, x: Leaves) -> "Shares":
-        masses = layout.masses(x)
-        nodes = join(x, masses)
-        parents = _blocks(layout).spread(jnp.where(masses > 0, masses, 1))
-        return cls(nodes[..., :-1] / parents, safe_log(nodes))
-
-    @classmethod
-    def of_logs(cls, layout: Layout, log_x: Leaves) -> "Shares":
-        logs = join(log_x, layout.log_masses(log_x))
-        return cls(jnp.exp(logs[..., :-1] - _of_parents(layout, _finite(logs))), logs)
-
-    def log_b(self, layout: Layout) -> Branches:
-        return self.log_mass[..., :-1] - _of_parents(layout, _finite(self.log_mass))
-
-
-def _blocks(layout: Layout) -> Blocks:
-    return Blocks(layout.block, layout.n_blocks)
-
-
-def _of_parents(layout: Layout, nodes: Array) -> Array:
-    return _blocks(layout).spread(nodes[..., layout.n_leaves :])
-
-
-def _finite(logs: Array) -> Array:
-    return jnp.where(logs == -jnp.inf, 0, logs)
-
-
-def exponents(layout: Layout, a: Branches) -> Branches:
-    """The power of each branch's mass in the density: `a - 1` for a leaf, `a - A` for a nest."""
-    return a - join(jnp.ones(layout.n_leaves, a.dtype), _blocks(layout).total(a)[..., :-1])
-
-
-def log_density(layout: Layout, a: Branches, shares: Shares) -> Array:
-    """The log density of `x / sum(x)`, to the precision that the rounding of `x` and `a` allows.
-
-    A mass of zero to a positive power gives -inf; failing that, one to a negative power gives +inf.
+    The quick form is tried first. It stands unless concentrations are large or some row makes it infinite.
     """
-    logs = _finite(shares.log_mass)
-    parents = _of_parents(layout, shares.log_mass)
-    b = jnp.where(parents == -jnp.inf, a / _blocks(layout).spread(_blocks(layout).total(a)), shares.b)
-    value = centered.log_density(_blocks(layout), a, b, logs[..., :-1] - _finite(parents))
-    value -= (logs[..., : layout.n_leaves] - logs[..., -1:]).sum(-1)
-    return value
+    dtype, layout = jnp.result_type(a, x), tree.layout
+    a, x = a.astype(dtype), x.astype(dtype)
+    table = a.ndim > 1 and x.ndim > 1 and x.shape[-2] == 1 < a.shape[-2]
+    x = x.squeeze(-2) if table else x
+    log_ratios = partial(quick.log_ratios, layout, table=table, closed=closed)
+    quick_form = jax.jit(partial(quick.log_prob, layout, table=table))
+    careful_form = jax.jit(partial(careful.log_prob, layout, table=table))
 
+    fixed_a, fixed_x = stop_gradient((a, x))
+    precise = quick.is_precise(layout, fixed_a, table)
+    logs = log_ratios(fixed_a, fixed_x)
+    attempt = quick_form(fixed_a, fixed_x, logs)
+    stands = everywhere(precise & jnp.isfinite(attempt.sum()))
+    value = cond(stands, lambda: attempt, lambda: careful_form(fixed_a, fixed_x))
 
-def log_prob(layout: Layout, a: Branches, x: Leaves) -> Array:
-    return log_density(layout, a, Shares.of(layout, x))
+    tiny = jnp.finfo(dtype).tiny
+    if dtype == jnp.float64:  # the quick form's gradient is precise enough, and quicker to compile
+        positive = jnp.where((x > 0) & (x < jnp.inf), x, tiny**0.5)
+        return with_gradient_of(value, quick_form(a, positive, jnp.where(jnp.isfinite(logs), logs, 0)))
+
+    # An infinite attempt would spoil the gradient, so here the rows are looked over first.
+    interior = fixed_x.min(initial=1) > tiny * (1 if closed else jnp.maximum(fixed_x.sum(), 1))
+    differentiable = cond(
+        everywhere(precise & interior),
+        lambda: quick_form(a, x, log_ratios(fixed_a, fixed_x)),
+        lambda: recomputed(careful_form)(a, x),
+    )
+    return unless_differentiated(value, differentiable)

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple, Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
@@ -48,7 +49,14 @@ class Layout(NamedTuple):
 
     def masses(self, leaves: Float[AnyArray, "*batch leaves"]) -> Float[AnyArray, "*batch blocks"]:
         """The sum of the leaves under each inner node."""
+        if self._is_small_and_known() and isinstance(leaves, jax.Array):
+            membership = self.masses(np.eye(self.n_leaves)).astype(leaves.dtype)
+            return jnp.matmul(leaves, membership, precision="highest")
         return self.accumulate(sum_by_index(leaves, self.block[: self.n_leaves], self.n_blocks))
+
+    def _is_small_and_known(self) -> bool:
+        """Whether a leaves x blocks matrix is at hand, and a product with it beats scattering."""
+        return isinstance(self.block, np.ndarray) and self.n_leaves <= 128
 
     def log_masses(self, log_leaves: Float[Array, "*batch leaves"]) -> Float[Array, "*batch blocks"]:
         """`log(masses(exp(log_leaves)))` without underflow. JAX only."""
@@ -70,6 +78,21 @@ class Layout(NamedTuple):
         for ancestor in self.jumps:
             above = above + xp.concatenate([above, nothing], -1)[..., ancestor]
         return branches + above[..., self.block]
+
+
+def matching_branches(layout: Layout, other: Layout) -> Int[np.ndarray, " branches"] | None:
+    """For each branch, the one in `other` with the same leaves under it; None if the topologies differ."""
+    n_leaves = layout.n_leaves
+    if (n_leaves, layout.n_blocks) != (other.n_leaves, other.n_blocks):
+        return None
+    match = {leaf: leaf for leaf in range(n_leaves)}
+    other_parents = (other.block + n_leaves).tolist()
+    for branch, parent in enumerate((layout.block + n_leaves).tolist()):
+        if match[branch] == len(other_parents):
+            return None
+        if match.setdefault(parent, other_parents[match[branch]]) != other_parents[match[branch]]:
+            return None
+    return np.array([match[branch] for branch in range(len(other_parents))])
 
 
 def common_ancestors(layout: Layout) -> Int[np.ndarray, "leaves leaves"]:
