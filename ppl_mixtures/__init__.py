@@ -1,5 +1,33 @@
 """Bayesian modelling of proportions, counts and positive vectors, for NumPyro."""
 
+from importlib import import_module
+from typing import Any
+
+from ppl_mixtures import distributions
+from ppl_mixtures.distributions import *  # noqa: F403
+from ppl_mixtures.distributions.censored import ZeroCensored
 from ppl_mixtures.trees import Tree
 
-__all__ = ["Tree"]
+# These load on first use, and with them scikit-learn, pandas, ArviZ and matplotlib.
+_MODULES = ("closed_form", "datasets", "models")
+_HOMES = {
+    "InvertedBetaLiouvilleMixture": "estimators",
+    "NestedDirichletMixture": "estimators",
+    "Prior": "inference.prior",
+    "load": "estimators",
+}
+
+__all__ = ["Tree", "ZeroCensored"]
+__all__ += [*distributions.__all__, *_MODULES, *_HOMES]
+
+
+def __getattr__(name: str) -> Any:
+    if name in _MODULES:
+        return import_module(f"{__name__}.{name}")
+    if name in _HOMES:
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

@@ -1,0 +1,92 @@
+"""The mode of the blocks' posterior given their sums, and the curvature there. NumPy, float64.
+
+With `n` rows, `S` the sums of their log proportions and a Gamma(shape, rate) prior, the mode in `log a`
+maximises the concave function
+
+    Phi(a) = -n lB(a) + sum((S - rate) a + shape log a),
+
+whose Hessian in each block is `z - diag(q)`, with `q = n trigamma(a) + shape / a^2`, `z = n trigamma(A)`.
+"""
+
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from jaxtyping import Float
+
+from ppl_mixtures.arrays import trigamma
+from ppl_mixtures.blocks.dirichlet import Blocks
+
+Entries = Float[np.ndarray, "components entries"]
+PerBlock = Float[np.ndarray, "components blocks"]
+Counts = Float[np.ndarray, " components"]
+
+MAX_CONCENTRATION = 1e12
+"""Past this, float64 cannot tell a block's spread from rounding error."""
+MIN_CONCENTRATION = 1e-8
+
+
+class GammaPrior(Protocol):
+    @property
+    def shape(self) -> float: ...
+    @property
+    def rate(self) -> float: ...
+
+
+class Curvature(NamedTuple):
+    """Minus the Hessian of Phi, `diag(q) - z`, which the Sherman-Morrison formula inverts in linear time."""
+
+    blocks: Blocks
+    q: Entries
+    z: PerBlock
+    slack: PerBlock
+    """`1 - z sum(1 / q)`, positive but for rounding."""
+
+    @classmethod
+    def at(cls, blocks: Blocks, a: Entries, n: Counts, prior: GammaPrior) -> "Curvature":
+        q = n[:, None] * trigamma(a) + prior.shape / a**2
+        z = n[:, None] * trigamma(blocks.total(a))
+        return cls(blocks, q, z, np.maximum(1 - z * blocks.total(1 / q), 1e-15))
+
+    def solve(self, vector: Entries) -> Entries:
+        shared = self.z * self.blocks.total(vector / self.q) / self.slack
+        return (vector + self.blocks.spread(shared)) / self.q
+
+    def log_determinant(self) -> PerBlock:
+        return self.blocks.total(np.log(self.q)) + np.log(self.slack)
+
+
+def expected_sums(blocks: Blocks, a: Entries, n: Counts, prior: GammaPrior) -> Entries:
+    """The sums at which `a` is the mode. The gradient of Phi is `S` minus these."""
+    return n[:, None] * blocks.mean_log(a) - prior.shape / a + prior.rate
+
+
+def log_likelihood(blocks: Blocks, a: Entries, n: Counts, sums: Entries) -> PerBlock:
+    """`sum(S a) - n lB(a)`: the rows' log likelihood but for a term that no tree or parameter changes."""
+    return blocks.total(sums * a) - n[:, None] * blocks.log_normalizer(a)
+
+
+def rough_mode(blocks: Blocks, n: Counts, sums: Entries) -> Entries:
+    """The maximum-likelihood point if `digamma(a)` were `log(a - 1/2)`."""
+    typical = np.exp(sums / n[:, None])
+    freedom = blocks.total(np.ones(sums.shape[-1])) - 1
+    return 0.5 + typical * blocks.spread(freedom / 2 / np.maximum(1 - blocks.total(typical), 1e-9))
+
+
+def mode(
+    blocks: Blocks, n: Counts, sums: Entries, prior: GammaPrior, start: Entries | None = None
+) -> Entries:
+    """Maximises Phi by Newton's method. Each block's step is cut so that no entry loses over 90%."""
+    a = rough_mode(blocks, n, sums) if start is None else start
+    for _ in range(60):
+        step = Curvature.at(blocks, a, n, prior).solve(sums - expected_sums(blocks, a, n, prior))
+        if (loss := -step / a).max() > 0.9:
+            worst = np.full((len(a), blocks.size), 0.9)
+            np.maximum.at(worst, (slice(None), blocks.of_entry), loss)
+            step *= blocks.spread(0.9 / worst)
+        before, a = a, np.maximum(a + step, MIN_CONCENTRATION)
+        if a.max() > MAX_CONCENTRATION:
+            a /= blocks.spread(np.maximum(blocks.total(a) / MAX_CONCENTRATION, 1))
+        # The next step would be about the square of this one; large totals add rounding noise.
+        if (np.abs(a / before - 1) < 1e-4 + 1e-13 * a.max(-1, keepdims=True)).all():
+            break
+    return a

@@ -1,0 +1,219 @@
+"""The likelihood of a row with zeros, each a value below the detection limit or, rarely, a lost part.
+
+A branch is *seen* if any leaf under it is positive. A *gap* is an unseen branch with a seen sibling.
+In its block, a gap's proportion against the seen siblings is Beta(a, B), B being their concentration,
+and is independent of their proportions among themselves. So the row scores
+
+    sum over blocks of log Dirichlet(seen proportions; their concentrations), with the Jacobian,
+    + sum over gaps of log(lost + (1 - lost) P(Beta(a, B) is below the limit))
+    + sum over seen branches of log(1 - lost).
+
+The blocks above a gap need its mass, which is unknown. They get its conditional mean, and their
+concentrations are thinned to allow for its conditional variance.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.scipy.special import gammaln
+from jaxtyping import Array, Bool, Float, Int
+
+from ppl_mixtures.arrays import AnyArray, namespace
+from ppl_mixtures.blocks import Blocks
+from ppl_mixtures.trees import Layout
+
+STRAY_ZERO = 1e-3
+"""The chance of loss that scores a zero on a branch whose `lost` is 0, so that no row is impossible."""
+FRACTION_TERMS = 16
+
+
+class Gaps(NamedTuple):
+    """What the likelihood needs from rows with zeros. Each row lists its gaps in `width` slots.
+
+    Masses and limits are shares of the row's sum.
+    """
+
+    mass: Float[AnyArray, "*rows branches"]
+    log_sum: Float[AnyArray, "*rows"]
+    log_base: Float[AnyArray, "*rows"]
+    branch: Int[AnyArray, "*rows width"]
+    used: Bool[AnyArray, "*rows width"]
+    seen_mass: Float[AnyArray, "*rows width"]
+    limit: Float[AnyArray, "*rows width"]
+    slot: Int[AnyArray, "*rows branches"]
+    """Each branch's slot, or `width` if it is no gap."""
+
+
+class Total(NamedTuple):
+    """A row's sum with its gaps filled, and the squared coefficient of variation that they add to it."""
+
+    log: Float[Array, "*batch"]
+    noise: Float[Array, "*batch"]
+
+
+def branch_masses(layout: Layout, x: Float[AnyArray, "*rows leaves"]) -> tuple[AnyArray, AnyArray]:
+    """The mass of each branch, and that of the node it hangs from."""
+    inner = layout.masses(x)
+    return namespace(x).concatenate([x, inner[..., :-1]], -1), inner[..., layout.block]
+
+
+def find_gaps(
+    layout: Layout, x: Float[AnyArray, "*rows leaves"], limits: Float[AnyArray, "*#rows leaves"], width: int
+) -> Gaps:
+    """Lists the gaps of rows that have at most `width` zeros each. `limits` are in the units of `x`."""
+    xp = namespace(x, limits)
+    size = x.sum(-1, keepdims=True)
+    mass, parent_mass = branch_masses(layout, x / size)
+    is_gap = (mass == 0) & (parent_mass > 0)
+    branch = xp.argsort(~is_gap, axis=-1, stable=True)[..., :width]
+    used = xp.take_along_axis(is_gap, branch, -1)
+    seen_mass = xp.where(used, xp.take_along_axis(parent_mass, branch, -1), 1)
+    limit = xp.take_along_axis(layout.branch_sums(limits / size), branch, -1)
+    slot = xp.where(is_gap, xp.cumsum(is_gap, -1) - 1, width)
+    log_base = -xp.log(xp.where(x > 0, x, 1)).sum(-1)
+    return Gaps(mass, xp.log(size[..., 0]), log_base, branch, used, seen_mass, limit, slot)
+
+
+def censored_direction(
+    layout: Layout,
+    a: Float[Array, "*batch branches"],
+    lost: Float[Array, "*batch branches"],
+    gaps: Gaps,
+    *,
+    closed: bool,
+) -> tuple[Float[Array, "*batch"], Total]:
+    """The log likelihood of the rows' proportions, less `gaps.log_base`, and the rows' filled totals.
+
+    `closed` says that the rows are compositions, whose limits are shares of the whole, zeros included.
+    """
+    blocks, seen = Blocks(layout.block, layout.n_blocks), gaps.mass > 0
+    gap_block = jnp.asarray(layout.block)[gaps.branch]
+
+    def by_block(per_gap: Array) -> Array:
+        return blocks.total(
+            _pick(jnp.concatenate([per_gap, jnp.zeros_like(per_gap[..., :1])], -1), gaps.slot)
+        )
+
+    def on_branches(inner: Array) -> Array:
+        return jnp.concatenate(
+            [jnp.zeros((*inner.shape[:-1], layout.n_leaves), a.dtype), inner[..., :-1]], -1
+        )
+
+    seen_a = blocks.total(jnp.where(seen, a, 0))
+    live = seen_a > 0
+    seen_a = jnp.where(live, seen_a, 1)
+    gap_a, gap_lost, sibling_a = _pick(a, gaps.branch), _pick(lost, gaps.branch), _pick(seen_a, gap_block)
+
+    # A gap's limit is set against masses that the row's other zeros belong to.
+    rough = _rough_fill(gap_a, sibling_a, gaps.seen_mass, gaps.limit)
+    own = by_block(rough)
+    hidden = layout.accumulate(own)
+    sibling_mass, limit = gaps.seen_mass + _pick(jnp.maximum(hidden - own, 0), gap_block), gaps.limit
+    if closed:
+        limit = limit * (1 + hidden[..., -1:] - rough) / jnp.maximum(1 - limit, 1e-3)
+    zero = _given_zero(
+        gap_a, sibling_a, jnp.where(gap_lost > 0, gap_lost, STRAY_ZERO), limit / (limit + sibling_mass)
+    )
+
+    fill = sibling_mass * zero.odds
+    per_block = by_block(jnp.stack([fill, (sibling_mass + fill) ** 2 * zero.noise, zero.elasticity]))
+    fill, variance = layout.accumulate(per_block[:2])
+    # Gaps in one block are all likelier when their siblings' Gamma variate is large. Exact for small limits.
+    alone = zero.log_chance - gammaln(sibling_a + zero.elasticity) + gammaln(sibling_a)
+    together = gammaln(seen_a + per_block[2]) - gammaln(seen_a)
+
+    mass = jnp.where(seen, gaps.mass + on_branches(fill), 1)
+    kept = 1 / (1 + (a + 1) * on_branches(variance) / jnp.maximum(mass, 1e-9) ** 2)
+    a, mass = a * kept, mass * kept
+    block_a, block_mass = jnp.where(live, blocks.total(jnp.where(seen, jnp.stack([a, mass]), 0)), 1)
+    log_likelihood = (
+        jnp.where(seen, a * jnp.log(mass) - gammaln(a) + jnp.log1p(-lost), 0).sum(-1)
+        + (gammaln(block_a) - block_a * jnp.log(block_mass) + together).sum(-1)
+        + jnp.where(gaps.used, alone, 0).sum(-1)
+    )
+    growth = 1 + fill[..., -1]
+    return log_likelihood, Total(gaps.log_sum + jnp.log(growth), variance[..., -1] / growth**2)
+
+
+def censored_total(alpha: Array, beta: Array, log_scale: Array, total: Total) -> Array:
+    """The log density of the log of an Inverted Beta-Liouville total that is known up to `total.noise`."""
+    kept = 1 / (1 + total.noise * alpha * beta / (alpha + beta))
+    alpha, beta, excess = alpha * kept, beta * kept, total.log - log_scale
+    return alpha * jax.nn.log_sigmoid(excess) + beta * jax.nn.log_sigmoid(-excess) - _log_beta(alpha, beta)
+
+
+def _rough_fill(a: Array, b: Array, seen_mass: Array, limit: Array) -> Array:
+    """A gap's mean mass `m` below its limit, from `(limit - m) (mean - m) = m mean (1 / a + 1 / b)`.
+
+    That is exact when the limit is far below or far above the mean, and within 0.2 sd between.
+    """
+    mean = seen_mass * a / b
+    slack = mean * (1 / a + 1 / b)
+    root = jnp.sqrt((limit - mean) ** 2 + slack * (slack + 2 * (limit + mean)))
+    return 2 * limit * mean / (limit + mean + slack + root)
+
+
+class _Zero(NamedTuple):
+    """A proportion `p` that reads zero."""
+
+    log_chance: Array
+    elasticity: Array
+    """The derivative of `log_chance` in the logit of the limit."""
+    odds: Array
+    """`E[p] / E[1 - p]`"""
+    noise: Array
+    """`Var[p] / E[1 - p]^2`"""
+
+
+def _given_zero(a: Array, b: Array, lost: Array, limit: Array) -> _Zero:
+    """For p ~ Beta(a, b). The moments follow from the distribution function's recurrence in `a`."""
+    limit = jnp.clip(limit, jnp.finfo(a.dtype).tiny, 1 - 1e-6)
+    log_kernel = a * jnp.log(limit) + b * jnp.log1p(-limit) - _log_beta(a, b)
+    # The continued fraction converges in the lower tail, so the upper tail is mirrored.
+    lower = limit * (a + b + 2) < a + 1
+    first, second = jnp.where(lower, a, b), jnp.where(lower, b, a)
+    tail = jnp.exp(log_kernel) / first / _fraction(first, second, jnp.where(lower, limit, 1 - limit))
+    chance = lost + (1 - lost) * jnp.clip(jnp.where(lower, tail, 1 - tail), 0, 1)
+
+    elasticity = jnp.minimum((1 - lost) * jnp.exp(log_kernel) / chance, a)
+    mean, rest = (a - elasticity) / (a + b), (b + elasticity) / (a + b)
+    variance = (mean * rest + elasticity * (mean - limit)) / (a + b + 1)
+    return _Zero(jnp.log(chance), elasticity, mean / rest, jnp.maximum(variance, 0) / rest**2)
+
+
+def _evaluate_fraction(a: Array, b: Array, x: Array) -> Array:
+    def shorten(step: Array, tail: Array) -> Array:
+        m = (FRACTION_TERMS - 1 - step).astype(x.dtype)
+        even = (m + 1) * (b - m - 1) * x / ((a + 2 * m + 1) * (a + 2 * m + 2))
+        odd = -(a + m) * (a + b + m) * x / ((a + 2 * m) * (a + 2 * m + 1))
+        return 1 + odd * tail / (tail + even)
+
+    return jax.lax.fori_loop(jnp.int32(0), jnp.int32(FRACTION_TERMS), shorten, jnp.ones_like(x))
+
+
+@jax.custom_jvp
+def _fraction(a: Array, b: Array, x: Array) -> Array:
+    """The continued fraction `F` in `I(x; a, b) = x^a (1 - x)^b / (a B(a, b) F)`."""
+    return _evaluate_fraction(a, b, x)
+
+
+@_fraction.defjvp
+def _fraction_jvp(point: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
+    # Partial derivatives are carried forwards, so that a gradient stores nothing for each term.
+    def along(direction: Array) -> tuple[Array, Array]:
+        return jax.jvp(_evaluate_fraction, point, tuple(jnp.full_like(point[0], d) for d in direction))
+
+    value, partials = jax.vmap(along, out_axes=(None, 0))(jnp.eye(3, dtype=point[0].dtype))
+    return value, (partials * jnp.stack(tangents)).sum(0)
+
+
+def _log_beta(a: Array, b: Array) -> Array:
+    return gammaln(a) + gammaln(b) - gammaln(a + b)
+
+
+def _pick(values: Array, index: Array) -> Array:
+    """`values[..., index]` row by row, with the leading axes broadcast."""
+    ndim = max(values.ndim, index.ndim)
+    values, index = (array.reshape((1,) * (ndim - array.ndim) + array.shape) for array in (values, index))
+    return jnp.take_along_axis(values, index, -1, mode="promise_in_bounds")

@@ -1,0 +1,172 @@
+"""The estimator that every family shares."""
+
+import os
+import warnings
+from dataclasses import replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, DensityMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import Tags, check_random_state
+
+from ppl_mixtures.estimators.fitted import FittedMixture
+from ppl_mixtures.estimators.progress import Progress
+from ppl_mixtures.estimators.record import Record
+from ppl_mixtures.estimators.settings import CRITERIA, component_count, is_word, one_of, read_plan, read_prior
+from ppl_mixtures.estimators.survey import Survey, detection_limits, survey, weak_prior
+from ppl_mixtures.inference.family import Family
+from ppl_mixtures.inference.rows import Rows
+from ppl_mixtures.selection.criteria import half_bic, message_length, tree_length
+from ppl_mixtures.selection.fitting import Outcome, Plan, fit_mixture, polish
+from ppl_mixtures.selection.search import Search, collapsed
+from ppl_mixtures.selection.tree_search import MAX_COLUMNS
+from ppl_mixtures.tables import Columns, Table, check_fit_table, match_tree, read_table, read_weights
+from ppl_mixtures.trees import Tree
+
+
+class BaseMixture(FittedMixture, DensityMixin, BaseEstimator):
+    """Reads the table and the settings, runs the search, and keeps the record."""
+
+    _composition: ClassVar[bool]
+
+    n_components: int | str
+    tree: Any
+    prior: Any
+    detection_limit: Any
+    criterion: str
+    max_components: int
+    warm_start: bool
+    progress: bool | None
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.positive_only = True
+        return tags
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Fits the mixture to the rows of an array or a DataFrame. A weight counts as that many rows."""
+        plan = read_plan(self)
+        table = read_table(X)
+        weights = read_weights(sample_weight, table)
+        tree = self._first_tree(table.columns)
+        check_fit_table(table, composition=self._composition, weights=weights)
+        n_rows = len(table.values) if weights is None else np.count_nonzero(weights)
+        if plan.size is not None and plan.size > n_rows:
+            raise ValueError(
+                f"n_components={plan.size} is more than the {n_rows} rows of X; ask for fewer, or for 'auto'."
+            )
+
+        found = survey(table, weights, self._composition)
+        family = self._first_family(table, tree, found)
+        with Progress(self.progress) as progress:
+            search = Search(
+                check_random_state(self.random_state),
+                component_count("max_components", self.max_components),
+                learn_tree=is_word(self.tree, "learn") and len(tree.leaves) > 2,
+                learn_units=self._learns_units,
+                criterion=CRITERIA[one_of("criterion", self.criterion, CRITERIA)],
+                on_step=progress.update,
+                on_move=progress.show_move,
+            )
+            outcome = self._resume(search, plan, family, table, weights)
+            family, (point, history, converged) = outcome or fit_mixture(
+                search, plan, family, table.values, weights
+            )
+
+        self._record = Record(
+            table.columns,
+            family,
+            point.parameters,
+            n_rows=float(len(table.values) if weights is None else weights.sum()),
+            n_zeros=found.n_zeros,
+            log_likelihood=float(point.sums.log_likelihood),
+            message_length=message_length(family, point) + search.learn_tree * tree_length(family.tree),
+            bic=2 * half_bic(family, point),
+            converged=converged,
+            history=history,
+            moves=search.moves,
+        )
+        for message in self._concerns(plan):
+            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+        return self
+
+    def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> np.ndarray:
+        """Fits the mixture, and returns each row's likeliest component."""
+        return self.fit(X, sample_weight=sample_weight).predict(X)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the fit to one JSON file, which `ppl_mixtures.load` reads."""
+        from ppl_mixtures.estimators.saving import save
+
+        save(self, path)
+
+    @property
+    def _learns_units(self) -> bool:
+        return False
+
+    def _first_units(self, columns: Columns) -> np.ndarray | None:
+        return None
+
+    def _first_tree(self, columns: Columns) -> Tree:
+        if not is_word(self.tree, "learn"):
+            return match_tree(self.tree, columns)
+        if len(columns.names) > MAX_COLUMNS:
+            raise ValueError(
+                f"tree='learn' takes up to {MAX_COLUMNS:,} columns, and X has {len(columns.names):,}; pass "
+                "tree='flat' or a tree of your own, or merge the rarest columns."
+            )
+        return Tree.flat(columns.names)
+
+    def _first_family(self, table: Table, tree: Tree, found: Survey) -> Family:
+        columns = table.columns if table.columns.named else Columns(tree.leaves, named=True)
+        units = self._first_units(columns)
+        prior = read_prior(self.prior)
+        if is_word(self.prior, "weak") and not self._learns_units and (units is None or (units == 1).all()):
+            prior = weak_prior(found)
+        return Family(
+            tree,
+            prior,
+            detection_limits(self.detection_limit, table, columns, found, self._composition),
+            units,
+        )
+
+    def _resume(
+        self, search: Search, plan: Plan, family: Family, table: Table, weights: np.ndarray | None
+    ) -> Outcome | None:
+        """Climbs from the last fit, if that is wanted and the columns and settings still describe it."""
+        if not (self.warm_start and self.__sklearn_is_fitted__()):
+            return None
+        last = self._fit.family
+        if not (
+            table.columns == self._fit.columns
+            and plan.size in (None, self.n_components_)
+            and (search.learn_tree or family.tree == last.tree)
+            and (search.learn_units or np.array_equal(family.units, last.units))
+        ):
+            return None
+        rows = Rows(replace(last, prior=family.prior, limits=family.limits), table.values, weights)
+        return polish(search, plan, rows, self._fit.parameters)
+
+    def _concerns(self, plan: Plan) -> list[str]:
+        """What the user should hear about the fit."""
+        record, concerns = self._fit, []
+        if not record.converged:
+            concerns.append(
+                f"The fit did not converge in {len(record.history)} steps; raise max_iter or tol, or use fewer "
+                "components."
+            )
+        if plan.size is None and self.n_components_ >= self.max_components > 1:
+            concerns.append(f"The search stopped at max_components={self.max_components}; raise it to go on.")
+        sizes = record.n_rows * self.weights_
+        blocks = collapsed(record.family, record.parameters, sizes)
+        names = [*self.tree_.branches, "alpha", "beta"]
+        for component in np.flatnonzero(blocks.any(1) | (sizes < 1)):
+            tied = np.flatnonzero(record.family.blocks.spread(blocks[component]))
+            concerns.append(
+                f"Component {component} has collapsed onto {sizes[component]:.1f} rows"
+                + (f" that agree exactly in {[names[entry] for entry in tied[:8]]}" if len(tied) else "")
+                + ", so its density means little; drop repeated rows, outliers or constant columns, or use "
+                "fewer components."
+            )
+        return concerns

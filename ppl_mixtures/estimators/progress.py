@@ -1,0 +1,32 @@
+"""A line of progress for fits that take a while."""
+
+import sys
+
+from tqdm import tqdm
+
+from ppl_mixtures.selection.search import Move
+
+DELAY = 2.0
+"""Seconds before the line appears by itself."""
+
+
+class Progress(tqdm):
+    """Counts passes over the rows, and shows the search's last accepted move.
+
+    With `show=None` it appears only in a terminal or a notebook, and only once a fit has proved slow.
+    """
+
+    def __init__(self, show: bool | None) -> None:
+        watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+        super().__init__(
+            desc="Fitting",
+            bar_format="{desc}: {n} steps in {elapsed}{postfix}",
+            disable=not (watched if show is None else show),
+            delay=DELAY if show is None else 0,
+            mininterval=0.2,
+            leave=False,
+        )
+
+    def show_move(self, move: Move) -> None:
+        if move.accepted:
+            self.set_postfix_str(f"{move.n_components} components, {move.length:,.1f} nats", refresh=False)

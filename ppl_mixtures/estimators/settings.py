@@ -1,0 +1,86 @@
+"""Checks an estimator's arguments, and turns them into what the search takes."""
+
+from collections.abc import Collection
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from ppl_mixtures.inference.prior import Prior
+from ppl_mixtures.selection.criteria import half_bic, message_length
+from ppl_mixtures.selection.fitting import Plan
+
+MAX_COMPONENTS = 1000
+METHODS = ("variational", "em", "closed_form")
+CRITERIA = {"message_length": message_length, "bic": half_bic}
+
+
+def is_word(value: Any, word: str) -> bool:
+    return isinstance(value, str) and value == word
+
+
+def one_of(name: str, value: Any, choices: Collection[Any]) -> Any:
+    if not (isinstance(value, str | Integral) and value in choices):
+        raise ValueError(
+            f"{name}={value!r} is not one of {', '.join(map(repr, choices))}; choose one of those."
+        )
+    return value
+
+
+def whole_number(name: str, value: Any, otherwise: str = "") -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or value < 1:
+        raise ValueError(f"{name}={value!r} is not allowed; give a whole number, 1 or more{otherwise}.")
+    return int(value)
+
+
+def component_count(name: str, value: Any, otherwise: str = "") -> int:
+    if (count := whole_number(name, value, otherwise)) > MAX_COMPONENTS:
+        raise ValueError(
+            f"{name}={count:,} is past the limit of {MAX_COMPONENTS:,}; cluster in stages, with a mixture "
+            "inside each cluster."
+        )
+    return count
+
+
+def read_prior(prior: Any) -> Prior | None:
+    if is_word(prior, "weak"):
+        return Prior()
+    if prior is None or isinstance(prior, Prior):
+        return prior
+    raise ValueError(
+        f"prior={prior!r} is not allowed; give 'weak', a ppl_mixtures.Prior, or None for no prior."
+    )
+
+
+def read_plan(estimator: Any) -> Plan:
+    method = one_of("method", estimator.method, METHODS)
+    if method == "closed_form" and estimator.prior is None:
+        raise ValueError(
+            "method='closed_form' needs a prior; use prior='weak', or method='em' for prior=None."
+        )
+    tol, size, max_iter = estimator.tol, estimator.n_components, estimator.max_iter
+    if not (isinstance(tol, Real) and 0 < float(tol) < np.inf):
+        raise ValueError(f"tol={tol!r} is not allowed; give a positive number of nats.")
+    if max_iter is None:
+        max_iter = 20_000 if method == "closed_form" else 1000
+    return Plan(
+        size=None if is_word(size, "auto") else component_count("n_components", size, ", or 'auto'"),
+        method=method,
+        n_starts=whole_number("n_init", estimator.n_init),
+        schedule=_read_schedule(estimator.annealing),
+        order=one_of("order", estimator.order, (1, 2)),
+        tolerance=float(tol),
+        max_steps=whole_number("max_iter", max_iter, ", or None"),
+    )
+
+
+def _read_schedule(annealing: Any) -> tuple[float, ...]:
+    schedule = () if annealing is None else tuple(np.ravel(annealing).tolist())
+    if not all(isinstance(x, Real) and 0 < float(x) <= 1 for x in schedule) or list(schedule) != sorted(
+        schedule
+    ):
+        raise ValueError(
+            f"annealing={annealing!r} is not allowed; give rising exponents above 0 and at most 1, such as "
+            "(0.8, 0.9), or None."
+        )
+    return schedule

@@ -1,0 +1,55 @@
+"""What a fit takes from one look at the whole table: its zeros, and each column's range."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from ppl_mixtures.inference.prior import Prior
+from ppl_mixtures.inference.rows import slabs
+from ppl_mixtures.tables import Columns, Table, per_column
+
+TRACE_SHARE = 1e-3
+
+
+class Survey(NamedTuple):
+    n_zeros: int
+    smallest: Float[np.ndarray, " columns"]
+    """Each column's smallest positive value; for compositions, as a share of its row."""
+    largest_share: Float[np.ndarray, " columns"]
+
+
+def survey(table: Table, weights: np.ndarray | None, composition: bool) -> Survey:
+    n_zeros, smallest, largest = 0, np.full(table.values.shape[1], np.inf), np.zeros(table.values.shape[1])
+    for slab in slabs(table.values):
+        x = np.asarray(
+            table.values[slab] if weights is None else table.values[slab][weights[slab] > 0], float
+        )
+        shares = x / x.sum(1, keepdims=True)
+        n_zeros += x.size - np.count_nonzero(x)
+        smallest = np.minimum(smallest, (shares if composition else x).min(0, where=x > 0, initial=np.inf))
+        largest = np.maximum(largest, shares.max(0, initial=0))
+    return Survey(int(n_zeros), smallest, largest)
+
+
+def detection_limits(
+    given: Any, table: Table, columns: Columns, found: Survey, composition: bool
+) -> np.ndarray:
+    """The user's limits where there are any, and otherwise each column's smallest positive value."""
+    if given is None:
+        return found.smallest
+    limits = per_column(given, columns, "detection_limit")
+    if composition:
+        total = np.median(table.values[:: len(table.values) // 100_000 + 1].sum(1, dtype=float))
+        if (too_high := np.flatnonzero(limits >= total)).size:
+            raise ValueError(
+                f"detection_limit is {limits[too_high[0]]:g} for {columns.describe(too_high[0])}, but a row of X "
+                f"adds up to only about {total:g}; give the limit in the units of X."
+            )
+        limits = limits / total
+    return np.where(np.isnan(limits), found.smallest, limits)
+
+
+def weak_prior(found: Survey) -> Prior:
+    """The default prior. A trace part needs huge concentrations beside it, so it lowers the rate."""
+    return Prior(rate=Prior().rate * float(np.clip(found.largest_share.min() / TRACE_SHARE, 1e-4, 1)))

@@ -1,0 +1,106 @@
+"""A whole fit: search on a bounded sample of the rows, then polish on all of them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from ppl_mixtures.inference import closed_form
+from ppl_mixtures.inference.climb import Summit, climb, evaluate
+from ppl_mixtures.inference.family import Family, Parameters
+from ppl_mixtures.inference.rows import Rows
+from ppl_mixtures.inference.start import FIRST_LOSS
+from ppl_mixtures.selection.annealing import anneal, sweep_sizes
+from ppl_mixtures.selection.search import Candidate, Search, is_shorter
+from ppl_mixtures.selection.sizing import best_of_size, choose_by_splitting
+from ppl_mixtures.selection.survival import split_while_halves_survive
+from ppl_mixtures.selection.units import first_units
+
+SAMPLE_ROWS = 20_000
+SAMPLE_CELLS = 4_000_000
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The estimator's settings that the search and the polish need."""
+
+    size: int | None
+    method: str
+    n_starts: int
+    schedule: Sequence[float]
+    order: int
+    tolerance: float
+    max_steps: int
+
+
+class Outcome(NamedTuple):
+    family: Family
+    summit: Summit
+
+
+def fit_mixture(
+    search: Search, plan: Plan, family: Family, values: np.ndarray, weights: np.ndarray | None
+) -> Outcome:
+    """Fits from scratch."""
+    index = _sample(len(values), values.shape[1], weights, search.random)
+    sample = values[index]
+    sample_weights = np.ones(len(sample)) if weights is None else weights[index]
+    if search.learn_units:
+        family = replace(family, units=first_units(sample, sample_weights))
+    if family.has_total:
+        family = family.centred_on(family.standardize(sample), sample_weights)
+    best = _search(search, plan, Rows(family, sample, sample_weights, roomy=search.learn_tree))
+    if len(sample) < (len(values) if weights is None else np.count_nonzero(weights)):
+        return polish(search, plan, Rows(best.rows.family, values, weights), best.parameters)
+    family, summit = polish(search, plan, best.rows, best.parameters)
+    lead_in = [] if plan.method == "closed_form" else best.history[:-1]
+    return Outcome(family, summit._replace(history=[*lead_in, *summit.history]))
+
+
+def polish(search: Search, plan: Plan, rows: Rows, start: Parameters) -> Outcome:
+    """Runs to convergence from a start, and puts the heaviest component first."""
+    family, lost = rows.family, None
+    if rows.has_zeros:
+        lost = np.zeros((len(start.weights), family.n_branches)) if start.lost is None else start.lost
+        lost = rows.has_gap * np.where(lost > 0, lost, FIRST_LOSS)
+    start = start._replace(lost=lost)
+    settings = {"tolerance": plan.tolerance, "max_steps": plan.max_steps, "on_step": search.on_step}
+    if plan.method == "closed_form":
+        factors = closed_form.factors_at(family, start, rows.count)
+        run = closed_form.iterate(rows, factors, order=plan.order, **settings)  # type: ignore[arg-type]
+        summit = Summit(evaluate(rows, run.factors.mean), run.history, run.converged)
+    else:
+        summit = climb(rows, start, **settings)  # type: ignore[arg-type]
+    parameters, sums, _ = summit.point
+    order = np.argsort(-parameters.weights, kind="stable")
+    point = summit.point._replace(parameters=parameters.take(order), sums=sums.take(order))
+    return Outcome(family, summit._replace(point=point))
+
+
+def _search(search: Search, plan: Plan, rows: Rows) -> Candidate:
+    if plan.size is not None:
+        best = best_of_size(search, rows, plan.size)
+        for _ in range(plan.n_starts - 1):
+            rival = best_of_size(search, rows, plan.size)
+            if search.note("restart", (), rival, is_shorter(rival, best)):
+                best = rival
+        return anneal(search, best, plan.schedule) if plan.method == "em" else best
+    if plan.method == "em":
+        return sweep_sizes(search, rows, plan.schedule)
+    if plan.method == "variational":
+        return choose_by_splitting(search, rows)
+    if search.learns_structure:  # The published algorithm has no way to learn a tree or units.
+        rows = choose_by_splitting(replace(search, moves=[]), rows).rows
+    return split_while_halves_survive(search, rows, plan.order)
+
+
+def _sample(
+    n_rows: int, n_columns: int, weights: np.ndarray | None, random: np.random.RandomState
+) -> np.ndarray:
+    """The positions of the rows to search on. Rows of weight zero are never among them."""
+    size = min(SAMPLE_ROWS, max(2000, SAMPLE_CELLS // n_columns))
+    pool = n_rows if weights is None else np.flatnonzero(weights)
+    count = pool if isinstance(pool, int) else len(pool)
+    generator = np.random.default_rng(random.randint(2**31))
+    return np.sort(generator.choice(pool, min(size, count), replace=False))

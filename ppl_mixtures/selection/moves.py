@@ -1,0 +1,130 @@
+"""Moves that change the number of components by one: split, merge and delete."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ppl_mixtures.inference.climb import climb
+from ppl_mixtures.inference.family import Parameters
+from ppl_mixtures.inference.imputation import filled
+from ppl_mixtures.inference.rows import Rows
+from ppl_mixtures.inference.start import coordinates, from_memberships
+from ppl_mixtures.inference.sweep import summarize
+from ppl_mixtures.inference.update import keep_fixed, update, update_weights
+from ppl_mixtures.selection.criteria import component_lengths
+from ppl_mixtures.selection.cuts import Cut
+from ppl_mixtures.selection.search import FEWEST_ROWS, Candidate, Search
+
+LOCAL_STEPS = 10
+SHORTLIST = 2
+"""How many merges, and how many deletions, are tried at a time."""
+
+
+class Split(NamedTuple):
+    """Two halves that have been fitted to one component's rows."""
+
+    component: int
+    halves: Parameters
+    gain: float
+    """The least that the log likelihood of the whole mixture gains by them."""
+    cost: float
+    """What they add to the message."""
+
+
+def own_rows(rows: Rows, membership: np.ndarray) -> Rows | None:
+    """One component's rows, weighted by their membership. None if they are too few to split."""
+    index = np.flatnonzero(membership > 0.01)
+    weights = (membership * rows.weights)[index]
+    return rows.subset(index, weights) if weights.sum() >= 2 * FEWEST_ROWS else None
+
+
+def cut_in_two(rows: Rows, parent: Parameters, cuts: Sequence[Cut]) -> Iterator[Parameters]:
+    """Starts for the halves of the one component that these rows belong to."""
+    points = coordinates(rows.family, filled(rows), rows.weights)
+    for cut in cuts:
+        side = cut(points, rows.weights)
+        if side.any() and not side.all():
+            halves = from_memberships(rows, np.column_stack([side, ~side]).astype(float))
+            yield halves._replace(lost=parent.take(np.zeros(2, int)).lost)
+
+
+def propose_splits(search: Search, fit: Candidate, cuts: Sequence[Cut]) -> list[Split]:
+    """The best split of each component, the most promising first. Each reads only its component's rows."""
+    family, splits = fit.rows.family, []
+    for component, membership in enumerate(fit.memberships.T):
+        if (rows := own_rows(fit.rows, membership)) is None:
+            continue
+        parent = fit.parameters.take(np.array([component]))._replace(weights=np.ones(1))
+        whole = summarize(rows, parent)
+        options = []
+        for start in cut_in_two(rows, parent, cuts):
+            halves, sums, _ = climb(rows, start, tolerance=0.2, max_steps=20, on_step=search.on_step).point
+            if sums.n.min() >= FEWEST_ROWS:
+                cost = (
+                    component_lengths(family, halves, sums.n).sum()
+                    - component_lengths(family, parent, whole.n)[0]
+                )
+                options.append(Split(component, halves, sums.log_likelihood - whole.log_likelihood, cost))
+        splits += sorted(options, key=_shortfall)[:1]
+    return sorted(splits, key=_shortfall)
+
+
+def _shortfall(split: Split) -> float:
+    return split.cost - split.gain
+
+
+def with_halves(parameters: Parameters, component: int, halves: Parameters) -> tuple[Parameters, np.ndarray]:
+    """The mixture with one half in the component's place and one at the end, and a mask of the two."""
+    size = len(parameters.weights)
+    order = np.arange(size + 1)
+    order[component] = size + 1
+    halves = halves._replace(weights=halves.weights * parameters.weights[component])
+    return parameters.join(halves).take(order), order >= size
+
+
+def split(search: Search, fit: Candidate, proposal: Split) -> Candidate:
+    """Lets the two free halves compete with the fixed components for rows, and then frees everything."""
+    rows = fit.rows
+    parameters, free = with_halves(fit.parameters, proposal.component, proposal.halves)
+    prior_counts, log_gap, best = rows.count * parameters.weights, np.zeros(len(free)), -np.inf
+    for _ in range(0 if free.all() else LOCAL_STEPS):
+        sums = summarize(rows, parameters, bonus=log_gap)
+        if not sums.log_likelihood > best + 1:
+            break
+        best = sums.log_likelihood
+        weights, log_gap = update_weights(sums.n, free, prior_counts)
+        updated = keep_fixed(update(rows.family, parameters, sums), parameters, free)
+        parameters = updated._replace(weights=weights)
+    return search.settle(rows, parameters, max_steps=30)
+
+
+class Removal(NamedTuple):
+    move: str
+    components: tuple[int, ...]
+    result: Candidate
+
+
+def removals(search: Search, fit: Candidate) -> list[Removal]:
+    """The likeliest fits with one component fewer, the shortest first."""
+    rows, parameters, memberships = fit.rows, fit.parameters, fit.memberships
+    everyone = np.arange(fit.size)
+    starts = []
+
+    overlap = (memberships.T * rows.weights) @ memberships
+    norms = np.sqrt(overlap.diagonal()) + 1e-150
+    first, second = np.triu_indices(fit.size, 1)
+    for pair in np.argsort(-overlap[first, second] / norms[first] / norms[second])[:SHORTLIST]:
+        merged = int(first[pair]), int(second[pair])
+        others = np.delete(everyone, merged)
+        pooled = np.column_stack([memberships[:, others], memberships[:, merged].sum(1)])
+        union = from_memberships(rows, pooled).take(np.array([-1]))
+        starts.append(("merge", merged, parameters.take(others).join(union)))
+
+    loss = -rows.weights @ np.log(np.maximum(1 - memberships, 1e-15))
+    for component in np.argsort(loss)[: SHORTLIST if fit.size > 2 else 0]:
+        rest = parameters.take(np.delete(everyone, component))
+        starts.append(("delete", (int(component),), rest._replace(weights=rest.weights / rest.weights.sum())))
+
+    tried = [Removal(move, which, search.settle(rows, start, max_steps=15)) for move, which, start in starts]
+    return sorted(tried, key=lambda removal: (removal.result.n_unsound, removal.result.length))

@@ -1,0 +1,131 @@
+"""The settings of a search, the fits that it compares, and its record."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from ppl_mixtures.inference.climb import Point, climb
+from ppl_mixtures.inference.family import Family, Parameters, Prior
+from ppl_mixtures.inference.rows import Rows
+from ppl_mixtures.inference.start import Memberships
+from ppl_mixtures.inference.sweep import responsibilities
+from ppl_mixtures.selection.criteria import message_length, tree_length
+
+FEWEST_ROWS = 5
+"""A move may not leave a component with fewer rows."""
+TOLERANCE = 0.02
+"""In nats. Candidates are compared at this precision, and only the winner is polished."""
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    """A mixture that has been fitted to the search's rows."""
+
+    rows: Rows
+    point: Point
+    length: float
+    """The criterion that chooses the size and the tree."""
+    history: Sequence[float]
+    """The objective along the climb that led here."""
+
+    @property
+    def parameters(self) -> Parameters:
+        return self.point.parameters
+
+    @property
+    def size(self) -> int:
+        return len(self.parameters.weights)
+
+    @cached_property
+    def memberships(self) -> Memberships:
+        return responsibilities(self.rows, self.parameters)
+
+    @cached_property
+    def n_starved(self) -> int:
+        return int((self.point.sums.n < FEWEST_ROWS).sum())
+
+    @cached_property
+    def n_unsound(self) -> int:
+        """How many components have too few rows or have collapsed. Their likelihood means nothing."""
+        n = self.point.sums.n
+        return int(((n < FEWEST_ROWS) | collapsed(self.rows.family, self.parameters, n).any(1)).sum())
+
+
+def collapsed(family: Family, parameters: Parameters, n: np.ndarray) -> np.ndarray:
+    """The blocks of each component whose rows are so alike that only a weak prior bounds their precision."""
+    blocks, a = family.blocks, parameters.concentration
+    freedom = n[:, None] * (blocks.total(np.ones(a.shape[1])) - 1) / 2
+    rate = min(Prior().rate, family.penalty.rate or np.inf)
+    # Without the prior's rate, the total would be at least twice as large.
+    return rate * blocks.total(a) > (freedom + Prior().shape * blocks.total(np.ones(a.shape[1]))) / 2
+
+
+class Move(NamedTuple):
+    """One entry of a search's record."""
+
+    move: str
+    components: tuple[int, ...]
+    """The components that it acted on, numbered as they were then."""
+    n_components: int
+    """The size that it led to."""
+    length: float
+    accepted: bool
+
+
+@dataclass
+class Search:
+    """How to search, and what has been tried."""
+
+    random: np.random.RandomState
+    max_components: int
+    learn_tree: bool = False
+    learn_units: bool = False
+    criterion: Callable[[Family, Point], float] = message_length
+    on_step: Callable[[], object] = lambda: None
+    on_move: Callable[[Move], object] = lambda move: None
+    moves: list[Move] = field(default_factory=list)
+
+    @property
+    def learns_structure(self) -> bool:
+        return self.learn_tree or self.learn_units
+
+    def settle(
+        self, rows: Rows, start: Parameters, max_steps: int = 100, temperature: float = 1.0
+    ) -> Candidate:
+        """Climbs far enough to judge a start."""
+        summit = climb(
+            rows,
+            start,
+            tolerance=TOLERANCE,
+            max_steps=max_steps,
+            temperature=temperature,
+            on_step=self.on_step,
+        )
+        return self.judge(rows, summit.point, summit.history)
+
+    def judge(self, rows: Rows, point: Point, history: Sequence[float] = ()) -> Candidate:
+        length = self.criterion(rows.family, point) + self.learn_tree * tree_length(rows.family.tree)
+        return Candidate(rows, point, length, history)
+
+    def note(self, move: str, components: tuple[int, ...], result: Candidate, accepted: bool = True) -> bool:
+        """Records a move, and hands back its verdict."""
+        self.moves.append(Move(move, components, result.size, result.length, accepted))
+        self.on_move(self.moves[-1])
+        return accepted
+
+
+def is_shorter(new: Candidate, old: Candidate) -> bool:
+    """Whether to prefer `new` when choosing the size, the tree or the units."""
+    if new.size < old.size and new.n_unsound < old.n_unsound:
+        return new.n_starved < old.n_starved or new.length < old.length
+    return new.n_unsound <= old.n_unsound and new.length < old.length - 5 * TOLERANCE
+
+
+def is_higher(new: Candidate, old: Candidate) -> bool:
+    """Whether to prefer `new` among fits of one size and tree."""
+    if new.n_starved < old.n_starved and new.n_unsound < old.n_unsound:
+        return True
+    return new.n_unsound <= old.n_unsound and new.point.objective > old.point.objective + 5 * TOLERANCE

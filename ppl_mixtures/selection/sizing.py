@@ -1,0 +1,106 @@
+"""Searches over components: for their number, or for the best optimum with a given number."""
+
+from collections.abc import Sequence
+
+from ppl_mixtures.inference.rows import Rows
+from ppl_mixtures.inference.start import from_memberships, k_means
+from ppl_mixtures.selection.criteria import count_parameters
+from ppl_mixtures.selection.cuts import CUTS, Cut
+from ppl_mixtures.selection.moves import propose_splits, removals, split
+from ppl_mixtures.selection.search import Candidate, Search, is_higher, is_shorter
+from ppl_mixtures.selection.structure import relearn
+
+MAX_ROUNDS = 30
+
+
+def from_k_means(search: Search, rows: Rows, size: int, *, record: bool = True) -> Candidate:
+    fit = search.settle(rows, from_memberships(rows, k_means(rows, size, search.random)))
+    if record:
+        search.note("start", (), fit)
+    return fit
+
+
+def choose_by_splitting(search: Search, rows: Rows) -> Candidate:
+    """Grows from one component until no split, merge, deletion or new tree shortens the message."""
+    return adjust_size(search, relearn(search, from_k_means(search, rows, 1)))
+
+
+def adjust_size(search: Search, fit: Candidate) -> Candidate:
+    for _ in range(MAX_ROUNDS):
+        before = fit
+        fit, near_miss = _grow(search, fit, CUTS[:1])
+        if fit is before:
+            fit = _shrink(search, fit)
+        if fit is before:
+            fit, other_miss = _grow(search, fit, CUTS[1:])
+            near_miss = near_miss or other_miss
+        if fit is not before:
+            fit = relearn(search, fit)
+        elif near_miss and search.learns_structure:
+            # The tree may be standing in for a cluster, so that the split pays only with another tree.
+            rival = relearn(search, near_miss, record=False)
+            fit = rival if search.note("split and relearn", (), rival, is_shorter(rival, fit)) else fit
+        if fit is before:
+            break
+    return fit
+
+
+def _grow(search: Search, fit: Candidate, cuts: Sequence[Cut]) -> tuple[Candidate, Candidate | None]:
+    """Tries each promising split once. Also returns the first one that failed."""
+    near_miss = None
+    proposals = propose_splits(search, fit, cuts) if fit.size < search.max_components else []
+    for rank, proposal in enumerate(proposals):
+        if fit.size == search.max_components or (rank and proposal.gain < 0.7 * proposal.cost):
+            break
+        grown = split(search, fit, proposal)
+        if search.note("split", (proposal.component,), grown, is_shorter(grown, fit)):
+            fit = grown
+        elif near_miss is None and proposal.gain > 0.4 * proposal.cost:
+            near_miss = grown
+    return fit, near_miss
+
+
+def _shrink(search: Search, fit: Candidate) -> Candidate:
+    while fit.size > 1:
+        move, components, smaller = removals(search, fit)[0]
+        if not is_shorter(smaller, fit):
+            # Two components may be standing in for a nest.
+            smaller = relearn(search, smaller, record=False)
+        if not search.note(move, components, smaller, is_shorter(smaller, fit)):
+            break
+        fit = smaller
+    return fit
+
+
+def best_of_size(search: Search, rows: Rows, size: int) -> Candidate:
+    """Starts from k-means, and alternates better optima with a better tree and units."""
+    fit = relearn(search, from_k_means(search, rows, size))
+    for _ in range(MAX_ROUNDS):
+        if (moved := exchange(search, fit)) is fit:
+            break
+        fit = relearn(search, moved)
+    return fit
+
+
+def exchange(search: Search, fit: Candidate) -> Candidate:
+    """Leaves a poor optimum: splits one component, and gives up the one that is then needed least."""
+    if fit.size == 1:
+        return fit
+    # A split of a true component gains about half a nat for each parameter.
+    noise = count_parameters(fit.parameters) / fit.size * (not fit.n_starved)
+    for cuts in (CUTS[:1], CUTS[1:]):
+        proposals = sorted(propose_splits(search, fit, cuts), key=lambda proposal: -proposal.gain)
+        for proposal in proposals[:3]:
+            if proposal.gain <= noise:
+                break
+            options = removals(search, split(search, fit, proposal))
+            undoing = {proposal.component, fit.size}
+            move, components, rival = next(
+                (option for option in options if not undoing >= set(option.components)), options[0]
+            )
+            rival = search.settle(rival.rows, rival.parameters)
+            if search.note(
+                f"split and {move}", (proposal.component, *components), rival, is_higher(rival, fit)
+            ):
+                return rival
+    return fit

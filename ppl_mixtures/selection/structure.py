@@ -1,0 +1,45 @@
+"""Alternates the fit with searches for a better tree and better units."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ppl_mixtures.inference.imputation import filled
+from ppl_mixtures.inference.start import from_memberships
+from ppl_mixtures.selection.search import Candidate, Search, is_shorter
+from ppl_mixtures.selection.tree_search import learn_tree
+from ppl_mixtures.selection.units import learn_units
+
+MAX_ROUNDS = 4
+WORTH_ANOTHER_ROUND = 5.0
+"""In nats."""
+
+
+def relearn(search: Search, fit: Candidate, *, record: bool = True) -> Candidate:
+    """Proposes a structure under the current responsibilities, and keeps it if the refitted message is shorter."""
+    for _ in range(MAX_ROUNDS * search.learns_structure):
+        if (rival := _propose(search, fit)) is None:
+            break
+        better, gain = is_shorter(rival, fit), fit.length - rival.length
+        if record:
+            search.note("relearn", (), rival, better)
+        if better:
+            fit = rival
+        if not better or gain < WORTH_ANOTHER_ROUND:
+            break
+    return fit
+
+
+def _propose(search: Search, fit: Candidate) -> Candidate | None:
+    rows, family, log_scale = fit.rows, fit.rows.family, fit.parameters.log_scale
+    x = filled(rows, fit.memberships.argmax(1))
+    shares = fit.memberships.T * rows.weights + 1e-12 / len(x)
+    skew = 0.0 if log_scale is None else log_scale - shares @ np.log(x.sum(1)) / shares.sum(1)
+    if search.learn_tree:
+        family = replace(family, tree=learn_tree(x, shares, family.penalty, family.tree))
+    if search.learn_units:
+        family = learn_units(family, x, shares, skew)
+    elif family.tree == rows.family.tree:
+        return None
+    rows = rows.read_as(family)
+    return search.settle(rows, from_memberships(rows, fit.memberships, skew), max_steps=30)
