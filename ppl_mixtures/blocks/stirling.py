@@ -46,10 +46,13 @@ def digamma_gap(a: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
 lgamma_gap.defjvps(lambda tangent, _, a: tangent * digamma_gap(a))
 
 
-def _log_ratio(a: Array, fitted: Array, log_fitted: Array) -> tuple[Array, Array]:
-    """Whether `fitted` is near `a`, and `log(fitted / a)`: from the ratio if so, else from the logs."""
-    near = (fitted > a / 4) & (fitted < a * 4)
-    return near, jnp.where(near, jnp.log(jnp.where(near, fitted / a, 1)), log_fitted - jnp.log(a))
+def _excess_and_log_ratio(a: Array, fitted: Array, log_fitted: Array) -> tuple[Array, Array]:
+    """`fitted - a` and `log(fitted / a)`. Near `a` both come from one rounded ratio, so errors cancel."""
+    ratio = jnp.clip(fitted / a, 1 / 4, 4)  # also keeps the compiler from fusing away that rounding
+    near = (ratio > 1 / 4) & (ratio < 4)
+    return jnp.where(near, a * (ratio - 1), fitted - a), jnp.where(
+        near, jnp.log(ratio), log_fitted - jnp.log(a)
+    )
 
 
 @jax.custom_jvp
@@ -58,13 +61,11 @@ def deviance(a: Float[Array, "..."], fitted: Float[Array, "..."], log_fitted: Fl
 
     `log_fitted` stands in where `fitted` underflows, and carries its whole gradient.
     """
-    near, log_ratio = _log_ratio(a, fitted, log_fitted)
-    return jnp.where(near, a * (fitted / a - 1 - log_ratio), fitted - a - a * log_ratio)
+    excess, log_ratio = _excess_and_log_ratio(a, fitted, log_fitted)
+    return excess - a * log_ratio
 
 
 @deviance.defjvp
 def _deviance_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
-    a, fitted, _ = primals
-    near, log_ratio = _log_ratio(*primals)
-    excess = jnp.where(near, a * (jnp.where(near, fitted, a) / a - 1), fitted - a)
+    excess, log_ratio = _excess_and_log_ratio(*primals)
     return deviance(*primals), excess * tangents[2] - log_ratio * tangents[0]

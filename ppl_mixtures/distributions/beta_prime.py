@@ -51,9 +51,12 @@ def _misfit_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tupl
 
 
 def _ratios(alpha: Array, beta: Array, odds: Array) -> tuple[Array, Array]:
-    """The Beta's two proportions, each over its mean."""
-    rest = 1 / (1 + odds)
-    return odds * rest * (1 + beta / alpha), rest * (1 + alpha / beta)
+    """The Beta's two proportions, each over its mean.
+
+    The floor makes the compiler round each once, so that `ratio - 1` and `log(ratio)` err alike.
+    """
+    rest, floor = 1 / (1 + odds), jnp.finfo(odds.dtype).tiny
+    return jnp.maximum(odds * rest * (1 + beta / alpha), floor), jnp.maximum(rest * (1 + alpha / beta), floor)
 
 
 class BetaPrime(NamedTuple):
