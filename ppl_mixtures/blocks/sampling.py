@@ -23,8 +23,9 @@ def sample_log_proportions(
 def sample_log_gamma(key: PRNGKeyArray, a: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
     """The log of a Gamma(a) draw: `log Gamma(a + 1) - Exponential / a`."""
     gamma_key, exponential_key = jax.random.split(key)
-    step = _accepted_step(gamma_key, jax.lax.stop_gradient(a) + 2 / 3)
-    return _log_gamma(a, step, jax.random.exponential(exponential_key, a.shape, a.dtype))
+    flat = a.ravel()  # XLA draws random bits several times faster along one axis
+    step = _accepted_step(gamma_key, jax.lax.stop_gradient(flat) + 2 / 3)
+    return _log_gamma(flat, step, jax.random.exponential(exponential_key, flat.shape, a.dtype)).reshape(a.shape)
 
 
 def _accepted_step(key: PRNGKeyArray, d: Array) -> Array:
@@ -32,13 +33,11 @@ def _accepted_step(key: PRNGKeyArray, d: Array) -> Array:
 
     def propose(state: tuple[Array, Array]) -> tuple[Array, Array]:
         key, step = state
-        key, draw_key = jax.random.split(key)
-        tiny = jnp.finfo(d.dtype).epsneg
-        uniform = jax.random.uniform(draw_key, (2, *d.shape), d.dtype, tiny - 1, 1)
-        t = jax.lax.erf_inv(uniform[0]) * jax.lax.rsqrt(4.5 * d)
+        key, normal_key, uniform_key = jax.random.split(key, 3)
+        t = jax.random.normal(normal_key, d.shape, d.dtype) * jax.lax.rsqrt(9 * d)
         series = t**4 * (-1 / 4 + t * (1 / 5 + t * (-1 / 6 + t / 7)))
         remainder = jnp.where(abs(t) < 0.02, series, jnp.log1p(t) - t * (1 - t * (1 / 2 - t / 3)))
-        rejected = (t <= -1) | (jnp.log(abs(uniform[1])) > 3 * d * remainder)
+        rejected = (t <= -1) | (jnp.log(jax.random.uniform(uniform_key, d.shape, d.dtype)) > 3 * d * remainder)
         return key, jnp.where((step == jnp.inf) & ~rejected, t, step)
 
     pending = jnp.where(d > 0, jnp.inf, jnp.nan).astype(d.dtype)
