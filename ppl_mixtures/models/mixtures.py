@@ -1,0 +1,186 @@
+"""The three mixtures, with their labels summed out.
+
+The latent sites are `weights` and `concentration`, and `alpha`, `beta` and `scale` if there is a total. The
+rows are the site `x`, in the plate `row`.
+"""
+
+from collections.abc import Callable, Mapping
+from numbers import Integral
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+from jaxtyping import Array
+from numpyro.distributions import Dirichlet, Distribution, LogNormal
+
+from ppl_mixtures.arrays import AnyArray, is_traced
+from ppl_mixtures.distributions import DirichletTree, DirichletTreeMultinomial, InvertedBetaLiouville, Mixture
+from ppl_mixtures.distributions.censored import ZeroCensored
+from ppl_mixtures.distributions.continuous import ContinuousFamily
+from ppl_mixtures.distributions.parameters import as_named_vector, require
+from ppl_mixtures.models.data import default_limits, read_row_weights, read_rows, refuse_empty_rows
+from ppl_mixtures.trees import Tree
+
+Priors = Mapping[str, Distribution] | None
+
+
+def nested_dirichlet_mixture(
+    x: Any = None,
+    *,
+    n_components: int,
+    tree: Tree | str | None = None,
+    priors: Priors = None,
+    detection_limit: Any = None,
+    lost: Any = 0.0,
+    sample_weight: Any = None,
+    subsample_size: int | None = None,
+    n_rows: int | None = None,
+) -> Array:
+    """A mixture of Dirichlet trees for compositions. It returns the site `x`.
+
+    Args:
+        x: The rows, which are divided by their sums. Named columns are matched to the tree's leaves.
+            None simulates `n_rows` rows, as `Predictive` needs.
+        n_components: The number of components.
+        tree: A `Tree` or Newick text. Flat by default.
+        priors: Distributions by site name, each broadcast to its site. By default the weights are uniform
+            and each concentration is LogNormal(2.5, 1.5).
+        detection_limit: The share of a row under which a part reads zero, as in `ZeroCensored`. If `x` has
+            zeros it is each column's smallest positive share by default; give it if `x` is traced.
+        lost: The chance that a branch is lost, as in `ZeroCensored`.
+        sample_weight: How many rows each row counts as.
+        subsample_size: Scores so many random rows at a time, for SVI.
+        n_rows: The number of rows to simulate.
+
+    >>> import jax
+    >>> simulate = numpyro.infer.Predictive(nested_dirichlet_mixture, num_samples=5)
+    >>> simulate(jax.random.key(0), tree="((a,b)L,c);", n_components=2, n_rows=100)["x"].shape
+    (5, 100, 3)
+    """
+    x, tree, n_rows = read_rows(x, tree, n_rows)
+    refuse_empty_rows(x)
+    x = None if x is None else x / x.sum(1, keepdims=True)
+    sites = _sample_parameters(n_components, tree, priors)
+    components = _censor(DirichletTree(sites["concentration"], tree), x, detection_limit, lost)
+    return _observe(lambda _: Mixture(sites["weights"], components), x, n_rows, sample_weight, subsample_size)
+
+
+def inverted_beta_liouville_mixture(
+    x: Any = None,
+    *,
+    n_components: int,
+    tree: Tree | str | None = None,
+    units: Any = None,
+    priors: Priors = None,
+    detection_limit: Any = None,
+    lost: Any = 0.0,
+    sample_weight: Any = None,
+    subsample_size: int | None = None,
+    n_rows: int | None = None,
+) -> Array:
+    """A mixture of Inverted Beta-Liouville laws for positive vectors. It returns the site `x`.
+
+    It takes the arguments of `nested_dirichlet_mixture`, but rows keep their totals, and `detection_limit` is
+    in the units of `x`. By default `alpha` and `beta` are LogNormal(2.5, 1), and `scale` is LogNormal(m, 2),
+    where m is the rows' mean log total, or 0 without `x`.
+
+    Args:
+        units: One for each part, so that `x / units` follows the plain law.
+    """
+    x, tree, n_rows = read_rows(x, tree, n_rows)
+    refuse_empty_rows(x)
+    units = None if units is None else as_named_vector("The model's `units`", units, tree.leaves)
+    center = 0.0 if x is None else jnp.log((x * 1.0 if units is None else x / units).sum(1)).mean()
+    total = {"alpha": LogNormal(2.5, 1.0), "beta": LogNormal(2.5, 1.0), "scale": LogNormal(center, 2.0)}
+    sites = _sample_parameters(n_components, tree, priors, **total)
+    law = InvertedBetaLiouville(sites["concentration"], *(sites[name] for name in total), tree, units)
+    components = _censor(law, x, detection_limit, lost)
+    return _observe(lambda _: Mixture(sites["weights"], components), x, n_rows, sample_weight, subsample_size)
+
+
+def dirichlet_tree_multinomial_mixture(
+    x: Any = None,
+    *,
+    n_components: int,
+    tree: Tree | str | None = None,
+    total_count: Any = None,
+    priors: Priors = None,
+    sample_weight: Any = None,
+    subsample_size: int | None = None,
+    n_rows: int | None = None,
+) -> Array:
+    """A mixture of Dirichlet-tree-multinomials for counts, given their totals. It returns the site `x`.
+
+    It takes the arguments of `nested_dirichlet_mixture` but those for zeros, which are ordinary counts here.
+
+    Args:
+        total_count: Without `x`, the number of trials to simulate: one number, or one for each row.
+    """
+    x, tree, n_rows = read_rows(x, tree, n_rows)
+    if x is None and total_count is None:
+        raise ValueError("A model of counts without `x` simulates its rows; give it `total_count`.")
+    if x is not None and not is_traced(x):
+        require("The model's `x`", x, x == np.floor(x), "use whole counts", tree.leaves)
+    totals = jnp.broadcast_to(jnp.asarray(total_count if x is None else x.sum(1)), (n_rows,))
+    sites = _sample_parameters(n_components, tree, priors)
+
+    def mixture(rows: Any) -> Mixture:
+        components = DirichletTreeMultinomial(sites["concentration"], tree, totals[rows, None])
+        return Mixture(sites["weights"], components)
+
+    return _observe(mixture, x, n_rows, sample_weight, subsample_size)
+
+
+def _sample_parameters(
+    n_components: int, tree: Tree, priors: Priors, **more: Distribution
+) -> dict[str, Array]:
+    """Samples the weights, the concentrations, and the `more` sites that hold one number a component."""
+    if not isinstance(n_components, Integral) or n_components < 1:
+        raise ValueError(
+            f"The model's n_components={n_components!r} is not allowed; give a whole number from 1."
+        )
+    chosen = {"weights": Dirichlet(np.ones(n_components)), "concentration": LogNormal(2.5, 1.5), **more}
+    for name, prior in (priors or {}).items():
+        if name not in chosen or not isinstance(prior, Distribution):
+            raise ValueError(
+                f"The model's `priors` has {name!r}: {prior!r:.80}; give NumPyro distributions for "
+                f"{list(chosen)}."
+            )
+        chosen[name] = prior
+    sites = {}
+    if n_components == 1:
+        del chosen["weights"]
+        sites["weights"] = numpyro.deterministic("weights", jnp.ones(1))
+    for name, prior in chosen.items():
+        shape = (n_components, len(tree.branches)) if name == "concentration" else (n_components,)
+        sites[name] = numpyro.sample(name, prior.expand(shape[: len(shape) - prior.event_dim]).to_event())
+    return sites
+
+
+def _censor(law: ContinuousFamily, x: AnyArray | None, detection_limit: Any, lost: Any) -> Distribution:
+    limits = default_limits(x) if detection_limit is None else detection_limit
+    return law if limits is None else ZeroCensored(law, limits, lost)
+
+
+def _observe(
+    mixture: Callable[[Any], Mixture],
+    x: AnyArray | None,
+    n_rows: int,
+    sample_weight: Any,
+    subsample_size: int | None,
+) -> Array:
+    """The site of the rows, whose law `mixture` gives from their positions."""
+    weights = None if sample_weight is None else read_row_weights(sample_weight, n_rows)
+    with numpyro.plate("row", n_rows, subsample_size) as index:
+        rows = slice(None)
+        if subsample_size is not None:  # Otherwise `x` stays known, and only its rows with zeros cost extra.
+            rows, x = index, None if x is None else jnp.asarray(x)[index]
+        if weights is None:
+            return numpyro.sample("x", mixture(rows), obs=x)
+        weights = jnp.asarray(weights)[rows]
+        with (
+            numpyro.handlers.scale(scale=jnp.where(weights > 0, weights, 1)),
+            numpyro.handlers.mask(mask=weights > 0),
+        ):
+            return numpyro.sample("x", mixture(rows), obs=x)
