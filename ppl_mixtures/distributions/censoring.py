@@ -21,11 +21,11 @@ from jaxtyping import Array, Bool, Float, Int
 
 from ppl_mixtures.arrays import AnyArray, namespace
 from ppl_mixtures.blocks import Blocks
+from ppl_mixtures.distributions.incomplete_beta import beta_cdf
 from ppl_mixtures.trees import Layout
 
 STRAY_ZERO = 1e-3
 """The chance of loss that scores a zero on a branch whose `lost` is 0, so that no row is impossible."""
-FRACTION_TERMS = 16
 
 
 class Gaps(NamedTuple):
@@ -170,42 +170,12 @@ def _given_zero(a: Array, b: Array, lost: Array, limit: Array) -> _Zero:
     """For p ~ Beta(a, b). The moments follow from the distribution function's recurrence in `a`."""
     limit = jnp.clip(limit, jnp.finfo(a.dtype).tiny, 1 - 1e-6)
     log_kernel = a * jnp.log(limit) + b * jnp.log1p(-limit) - _log_beta(a, b)
-    # The continued fraction converges in the lower tail, so the upper tail is mirrored.
-    lower = limit * (a + b + 2) < a + 1
-    first, second = jnp.where(lower, a, b), jnp.where(lower, b, a)
-    tail = jnp.exp(log_kernel) / first / _fraction(first, second, jnp.where(lower, limit, 1 - limit))
-    chance = lost + (1 - lost) * jnp.clip(jnp.where(lower, tail, 1 - tail), 0, 1)
+    chance = lost + (1 - lost) * beta_cdf(a, b, limit, log_kernel)
 
     elasticity = jnp.minimum((1 - lost) * jnp.exp(log_kernel) / chance, a)
     mean, rest = (a - elasticity) / (a + b), (b + elasticity) / (a + b)
     variance = (mean * rest + elasticity * (mean - limit)) / (a + b + 1)
     return _Zero(jnp.log(chance), elasticity, mean / rest, jnp.maximum(variance, 0) / rest**2)
-
-
-def _evaluate_fraction(a: Array, b: Array, x: Array) -> Array:
-    def shorten(step: Array, tail: Array) -> Array:
-        m = (FRACTION_TERMS - 1 - step).astype(x.dtype)
-        even = (m + 1) * (b - m - 1) * x / ((a + 2 * m + 1) * (a + 2 * m + 2))
-        odd = -(a + m) * (a + b + m) * x / ((a + 2 * m) * (a + 2 * m + 1))
-        return 1 + odd * tail / (tail + even)
-
-    return jax.lax.fori_loop(jnp.int32(0), jnp.int32(FRACTION_TERMS), shorten, jnp.ones_like(x))
-
-
-@jax.custom_jvp
-def _fraction(a: Array, b: Array, x: Array) -> Array:
-    """The continued fraction `F` in `I(x; a, b) = x^a (1 - x)^b / (a B(a, b) F)`."""
-    return _evaluate_fraction(a, b, x)
-
-
-@_fraction.defjvp
-def _fraction_jvp(point: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
-    # Partial derivatives are carried forwards, so that a gradient stores nothing for each term.
-    def along(direction: Array) -> tuple[Array, Array]:
-        return jax.jvp(_evaluate_fraction, point, tuple(jnp.full_like(point[0], d) for d in direction))
-
-    value, partials = jax.vmap(along, out_axes=(None, 0))(jnp.eye(3, dtype=point[0].dtype))
-    return value, (partials * jnp.stack(tangents)).sum(0)
 
 
 def _log_beta(a: Array, b: Array) -> Array:

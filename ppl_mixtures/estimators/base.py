@@ -10,22 +10,23 @@ from sklearn.base import BaseEstimator, DensityMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags, check_random_state
 
-from ppl_mixtures.estimators.fitted import FittedMixture
+from ppl_mixtures.estimators.posterior import PosteriorMixture
 from ppl_mixtures.estimators.progress import Progress
 from ppl_mixtures.estimators.record import Record
 from ppl_mixtures.estimators.settings import CRITERIA, component_count, is_word, one_of, read_plan, read_prior
 from ppl_mixtures.estimators.survey import Survey, detection_limits, survey, weak_prior
 from ppl_mixtures.inference.family import Family
 from ppl_mixtures.inference.rows import Rows
+from ppl_mixtures.selection.collapse import collapsed
 from ppl_mixtures.selection.criteria import half_bic, message_length, tree_length
 from ppl_mixtures.selection.fitting import Outcome, Plan, fit_mixture, polish
-from ppl_mixtures.selection.search import Search, collapsed
+from ppl_mixtures.selection.search import Search
 from ppl_mixtures.selection.tree_search import MAX_COLUMNS
 from ppl_mixtures.tables import Columns, Table, check_fit_table, match_tree, read_table, read_weights
 from ppl_mixtures.trees import Tree
 
 
-class BaseMixture(FittedMixture, DensityMixin, BaseEstimator):
+class BaseMixture(PosteriorMixture, DensityMixin, BaseEstimator):
     """Reads the table and the settings, runs the search, and keeps the record."""
 
     _composition: ClassVar[bool]
@@ -81,7 +82,7 @@ class BaseMixture(FittedMixture, DensityMixin, BaseEstimator):
             n_rows=float(len(table.values) if weights is None else weights.sum()),
             n_zeros=found.n_zeros,
             log_likelihood=float(point.sums.log_likelihood),
-            message_length=message_length(family, point) + search.learn_tree * tree_length(family.tree),
+            message_length=message_length(family, point) + tree_length(family),
             bic=2 * half_bic(family, point),
             converged=converged,
             history=history,
@@ -159,7 +160,9 @@ class BaseMixture(FittedMixture, DensityMixin, BaseEstimator):
         if plan.size is None and self.n_components_ >= self.max_components > 1:
             concerns.append(f"The search stopped at max_components={self.max_components}; raise it to go on.")
         sizes = record.n_rows * self.weights_
-        blocks = collapsed(record.family, record.parameters, sizes)
+        blocks = collapsed(
+            record.family.blocks, record.parameters.concentration, sizes, record.family.penalty
+        )
         names = [*self.tree_.branches, "alpha", "beta"]
         for component in np.flatnonzero(blocks.any(1) | (sizes < 1)):
             tied = np.flatnonzero(record.family.blocks.spread(blocks[component]))

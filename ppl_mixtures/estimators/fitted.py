@@ -13,7 +13,7 @@ from ppl_mixtures.distributions.censored import ZeroCensored
 from ppl_mixtures.estimators.record import Record
 from ppl_mixtures.estimators.settings import whole_number
 from ppl_mixtures.inference.rows import Rows
-from ppl_mixtures.inference.sweep import log_joints, responsibilities
+from ppl_mixtures.inference.sweep import log_joints, normalize, responsibilities
 from ppl_mixtures.selection.search import Move
 from ppl_mixtures.tables import Table, read_table, read_weights
 from ppl_mixtures.trees import Tree
@@ -190,8 +190,7 @@ class FittedMixture:
     def _scores(self, rows: Rows) -> Float[np.ndarray, " rows"]:
         scores = np.empty(len(rows.values))
         for index, joint in log_joints(rows, self._fit.parameters):
-            peak = joint.max(0)
-            scores[index] = peak + np.log(np.exp(joint - peak).sum(0))
+            scores[index] = normalize(joint)[0]
         return scores
 
     def _by_branch(self, values: np.ndarray) -> "pd.DataFrame":

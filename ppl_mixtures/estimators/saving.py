@@ -38,6 +38,7 @@ def save(estimator: BaseMixture, path: str | os.PathLike[str]) -> None:
         "settings": {key: _encode(getattr(estimator, key)) for key in ESTIMATORS[name]().get_params()},
         "columns": asdict(record.columns),
         "tree": asdict(family.tree),
+        "tree_is_learned": family.tree_is_learned,
         "prior": family.prior and asdict(family.prior),
         "log_total_moments": family.log_total_moments,
         "detection_limit": family.limits,
@@ -99,7 +100,12 @@ def _estimator(content: dict[str, Any]) -> BaseMixture:
     mean, variance = content["log_total_moments"]
     prior = content["prior"] and Prior(**content["prior"])
     family = Family(
-        _tree(content["tree"]), prior, np.array(content["detection_limit"], float), units, (mean, variance)
+        _tree(content["tree"]),
+        prior,
+        np.array(content["detection_limit"], float),
+        units,
+        (mean, variance),
+        content["tree_is_learned"],
     )
     estimator._record = Record(
         Columns(**content["columns"]),

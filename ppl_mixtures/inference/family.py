@@ -59,6 +59,7 @@ class Family:
     limits: Float[np.ndarray, " leaves"]
     units: Float[np.ndarray, " leaves"] | None = None
     log_total_moments: tuple[float, float] = (0.0, 0.0)
+    tree_is_learned: bool = False
 
     @property
     def has_total(self) -> bool:

@@ -1,28 +1,19 @@
-"""The pass over the rows: the only part of a fit that reads the data, and the only one that is compiled.
-
-For complete rows it is `concentration @ statistics`, a softmax, and `responsibilities @ statistics.T`.
-The second product is the first one's transpose, so autodiff supplies it, and with it the sums of every
-term that is not linear in the parameters: the total's scale, and rows with zeros.
-"""
+"""One pass over the rows: the only part of a fit that reads all the data. It returns sums, which add up."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Float
 
-from ppl_mixtures.blocks import Blocks
-from ppl_mixtures.distributions.censoring import censored_direction, censored_total
+from ppl_mixtures.inference import censored_pass, complete_pass
+from ppl_mixtures.inference.complete_pass import ALPHA, BETA, BRANCHES, LIKELIHOOD, LOG_SCALE, OFFSET
 from ppl_mixtures.inference.family import Parameters
-from ppl_mixtures.inference.rows import Censored, Chunk, Complete, Rows
+from ppl_mixtures.inference.rows import Positions, Rows
 
 PerComponent = Float[np.ndarray, " components"]
-
-# The pass takes one matrix, a row for each component, and returns one of the same shape.
-OFFSET, ALPHA, BETA, LOG_SCALE, LIKELIHOOD, BRANCHES = range(6)
-TOTAL_BLOCK = Blocks(np.zeros(2, int), 1)
+Joint = Float[np.ndarray, "components rows"]
 
 
 class Sums(NamedTuple):
@@ -45,100 +36,70 @@ def summarize(
     rows: Rows, parameters: Parameters, *, temperature: float = 1.0, bonus: PerComponent | float = 0.0
 ) -> Sums:
     """One pass. Responsibilities are `softmax(temperature * (log weight + log density + bonus))`."""
-    coefficients = _pack(rows, parameters, bonus)
+    log_weights = np.log(parameters.weights) + bonus
+    sums = _complete_sums(rows, parameters, log_weights, temperature)
+    if rows.has_zeros:
+        return jax.tree.map(np.add, sums, _censored_sums(rows, parameters, log_weights, temperature))
+    return sums
+
+
+def _complete_sums(rows: Rows, parameters: Parameters, log_weights: PerComponent, temperature: float) -> Sums:
+    coefficients = complete_pass.pack(rows, parameters, log_weights)
     totals = np.zeros_like(coefficients)
     with jax.enable_x64(True):
-        for _, chunk in rows.chunks():
-            totals = _add_chunk(totals, coefficients, chunk, temperature)
-    totals = np.asarray(totals)[: len(parameters.weights)]
-
-    n, n_branches = totals[:, OFFSET], rows.family.n_branches
-    sums = totals[:, BRANCHES : BRANCHES + n_branches]
+        for _, chunk in rows.complete():
+            totals = complete_pass.add_chunk(totals, coefficients, chunk, temperature)
+    totals = np.asarray(totals)[: len(log_weights)]
+    n, sums = totals[:, OFFSET], totals[:, BRANCHES : BRANCHES + rows.family.n_branches]
     if rows.family.has_total:
         sums = np.concatenate([sums, totals[:, ALPHA : BETA + 1]], 1)
-    loss_slope = None
-    if (lost := parameters.lost) is not None:
-        beyond_offset = totals[:, BRANCHES + rows.width :][:, :n_branches] if rows.has_zeros else 0
-        loss_slope = lost * ((1 - lost) * beyond_offset - n[:, None])
+    loss_slope = None if parameters.lost is None else -n[:, None] * parameters.lost
     return Sums(totals[0, LIKELIHOOD], n, sums, totals[:, LOG_SCALE], loss_slope)
 
 
-def log_joints(
-    rows: Rows, parameters: Parameters
-) -> Iterator[tuple[np.ndarray, Float[np.ndarray, "components rows"]]]:
+def _censored_sums(rows: Rows, parameters: Parameters, log_weights: PerComponent, temperature: float) -> Sums:
+    family, (_, a, _, lost) = rows.family, parameters
+    components = censored_pass.pack(rows, parameters)
+    slope = jax.tree.map(np.zeros_like, components)
+    log_likelihood, n = 0.0, np.zeros(len(a))
+    for index, gaps in rows.censored():
+        joint = log_weights[:, None] + censored_pass.log_densities(components, gaps, rows.gap_layout)
+        evidence, chances = normalize(temperature * joint)
+        shares = chances * rows.weights[index]
+        log_likelihood, n = log_likelihood + rows.weights[index] @ evidence / temperature, n + shares.sum(1)
+        censored_pass.add_gradient(slope, components, gaps, rows.gap_layout, shares)
+
+    gradient, scale_slope = slope.concentration[:, : family.n_branches], np.zeros(len(a))
+    if family.has_total:
+        gradient, scale_slope = np.hstack([gradient, slope.total[:, :2]]), slope.total[:, 2]
+    loss_slope = None if lost is None else lost * (1 - lost) * slope.lost[:, : family.n_branches]
+    return Sums(log_likelihood, n, gradient + n[:, None] * family.blocks.mean_log(a), scale_slope, loss_slope)
+
+
+def normalize(joint: Joint) -> tuple[Float[np.ndarray, " rows"], Joint]:
+    """Each row's log density, and its responsibilities."""
+    peak = joint.max(0)
+    odds = np.exp(joint - peak)
+    evidence = odds.sum(0)
+    return peak + np.log(evidence), odds / evidence
+
+
+def log_joints(rows: Rows, parameters: Parameters) -> Iterator[tuple[Positions, Joint]]:
     """`log weight + log density`, chunk by chunk, with the rows' positions."""
-    coefficients = _pack(rows, parameters, 0.0)
-    for index, chunk in rows.chunks():
+    log_weights = np.log(parameters.weights)
+    coefficients = complete_pass.pack(rows, parameters, log_weights)
+    for index, chunk in rows.complete():
         with jax.enable_x64(True):
-            joint = np.asarray(_log_joint(coefficients, chunk))
-        yield index, joint[: len(parameters.weights), : len(index)]
+            joint = np.asarray(complete_pass.log_joint(coefficients, chunk))
+        yield index, joint[: len(log_weights), : len(index)]
+    for index, gaps in rows.censored():
+        densities = censored_pass.log_densities(censored_pass.pack(rows, parameters), gaps, rows.gap_layout)
+        yield index, log_weights[:, None] + densities
 
 
 def responsibilities(rows: Rows, parameters: Parameters) -> Float[np.ndarray, "rows components"]:
     """Each row's chance of belonging to each component."""
     chances = np.empty((len(rows.values), len(parameters.weights)))
     for index, joint in log_joints(rows, parameters):
-        odds = np.exp(joint - joint.max(0))
-        chances[index] = (odds / odds.sum(0)).T
+        chances[index] = normalize(joint)[1].T
     return chances
-
-
-def _pack(rows: Rows, parameters: Parameters, bonus: PerComponent | float) -> np.ndarray:
-    """The pass's matrix, padded to a multiple of four components with some that no row belongs to."""
-    weights, a, log_scale, lost = parameters
-    n_components, n_branches = len(weights), rows.family.n_branches
-    coefficients = np.ones((-(-n_components // 4) * 4, BRANCHES + rows.width * (1 + rows.has_zeros)))
-    coefficients[:, OFFSET] = -np.inf
-    coefficients[:, BRANCHES + rows.width :] = 0
-    used = coefficients[:n_components]
-    used[:, OFFSET] = np.log(weights) - rows.family.blocks.log_normalizer(a).sum(1) + bonus
-    used[:, BRANCHES : BRANCHES + n_branches] = a[:, :n_branches]
-    if log_scale is not None:
-        used[:, ALPHA : BETA + 1], used[:, LOG_SCALE] = a[:, n_branches:], log_scale
-    if lost is not None:
-        used[:, OFFSET] += np.log1p(-lost).sum(1)
-        if rows.has_zeros:
-            used[:, BRANCHES + rows.width :][:, :n_branches] = lost
-    return coefficients
-
-
-def _joint(coefficients: Array, statistics: Complete | Censored) -> Float[Array, "components rows"]:
-    """Each component's score for each row, less the row's `log_base`."""
-    offset, alpha, beta, log_scale = (
-        coefficients[:, [column]] for column in (OFFSET, ALPHA, BETA, LOG_SCALE)
-    )
-    if isinstance(statistics, Complete):
-        log_proportions, log_total = statistics
-        joint = offset + coefficients[:, BRANCHES : BRANCHES + len(log_proportions)] @ log_proportions
-        if log_total is None:
-            return joint
-        excess = log_total - log_scale
-        return joint + alpha * excess - (alpha + beta) * jax.nn.softplus(excess)
-
-    gaps, layout, has_total = statistics
-    a, lost = jnp.split(coefficients[:, None, BRANCHES:], 2, axis=-1)
-    direction, total = censored_direction(layout, a, lost, gaps, closed=has_total is None)
-    # The offset holds the normalizer of a complete row, which this row does not have.
-    normalizer = Blocks(layout.block, layout.n_blocks).log_normalizer(a).sum(-1) - jnp.log1p(-lost).sum(-1)
-    joint = offset + normalizer + direction
-    if has_total is None:
-        return joint
-    joint += censored_total(alpha, beta, log_scale, total)
-    return joint + TOTAL_BLOCK.log_normalizer(coefficients[:, ALPHA : BETA + 1])
-
-
-@jax.jit
-def _log_joint(coefficients: Array, chunk: Chunk) -> Array:
-    return _joint(coefficients, chunk.statistics) + chunk.log_base
-
-
-@jax.jit
-def _add_chunk(totals: Array, coefficients: Array, chunk: Chunk, temperature: float) -> Array:
-    joint, transpose = jax.vjp(lambda c: _joint(c, chunk.statistics), coefficients)
-    peak = joint.max(0)
-    odds = jnp.exp(temperature * (joint - peak))
-    evidence = odds.sum(0)
-    totals += transpose(odds * (chunk.weight / evidence))[0]
-    return totals.at[0, LIKELIHOOD].add(
-        chunk.weight @ (peak + jnp.log(evidence) / temperature + chunk.log_base)
-    )

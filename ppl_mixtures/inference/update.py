@@ -10,12 +10,13 @@ import jax
 import numpy as np
 from scipy.special import betaln, digamma, expit, gammaln, logit, softmax
 
-from ppl_mixtures.blocks import newton
+from ppl_mixtures.blocks import Blocks, newton
 from ppl_mixtures.inference.family import LOSS_PRIOR, Family, Parameters, Penalty
-from ppl_mixtures.inference.sweep import TOTAL_BLOCK, Sums
+from ppl_mixtures.inference.sweep import Sums
 
 State = TypeVar("State")
 
+TOTAL_BLOCK = Blocks(np.zeros(2, int), 1)
 GHOST_ROWS = 1e-9
 """Rows that agree with the current parameters, so that a component with no rows keeps finite ones."""
 

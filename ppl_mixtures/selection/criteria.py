@@ -17,7 +17,6 @@ from ppl_mixtures.blocks import Blocks, newton
 from ppl_mixtures.inference.climb import Point
 from ppl_mixtures.inference.family import LOSS_PRIOR, Family, Parameters, Penalty
 from ppl_mixtures.inference.update import log_loss_prior, scale_information
-from ppl_mixtures.trees import Tree
 
 ROUNDING = (1 - math.log(12)) / 2
 """The cost of stating a parameter on a lattice."""
@@ -36,9 +35,9 @@ def nest_length(n_leaves: int) -> float:
     return math.log(math.comb(n_leaves, 2))
 
 
-def tree_length(tree: Tree) -> float:
-    """The cost of stating a learned tree."""
-    return len(tree.nests) * nest_length(len(tree.leaves))
+def tree_length(family: Family) -> float:
+    """The cost of stating the tree, if it was learned."""
+    return family.tree_is_learned * len(family.tree.nests) * nest_length(len(family.tree.leaves))
 
 
 def component_lengths(family: Family, parameters: Parameters, n: newton.Counts) -> newton.Counts:

@@ -1,6 +1,6 @@
 """A whole fit: search on a bounded sample of the rows, then polish on all of them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -9,16 +9,20 @@ import numpy as np
 from ppl_mixtures.inference import closed_form
 from ppl_mixtures.inference.climb import Summit, climb, evaluate
 from ppl_mixtures.inference.family import Family, Parameters
+from ppl_mixtures.inference.imputation import filled
 from ppl_mixtures.inference.rows import Rows
-from ppl_mixtures.inference.start import FIRST_LOSS
+from ppl_mixtures.inference.start import FIRST_LOSS, from_memberships
 from ppl_mixtures.selection.annealing import anneal, sweep_sizes
 from ppl_mixtures.selection.search import Candidate, Search, is_shorter
-from ppl_mixtures.selection.sizing import best_of_size, choose_by_splitting
+from ppl_mixtures.selection.sizing import adjust_size, best_of_size, choose_by_splitting, improve, shrink
+from ppl_mixtures.selection.structure import relearn
 from ppl_mixtures.selection.survival import split_while_halves_survive
 from ppl_mixtures.selection.units import first_units
 
 SAMPLE_ROWS = 20_000
 SAMPLE_CELLS = 4_000_000
+CENSORED_CELLS = 50_000
+"""Past this many rows with zeros times branches, their likelihood is too slow to search with."""
 
 
 @dataclass(frozen=True)
@@ -50,7 +54,9 @@ def fit_mixture(
         family = replace(family, units=first_units(sample, sample_weights))
     if family.has_total:
         family = family.centred_on(family.standardize(sample), sample_weights)
-    best = _search(search, plan, Rows(family, sample, sample_weights, roomy=search.learn_tree))
+    rows = Rows(family, sample, sample_weights, roomy=search.learn_tree)
+    many_zeros = rows.n_censored * rows.width > CENSORED_CELLS
+    best = _search_filled(search, plan, rows) if many_zeros else _search(search, plan, rows)
     if len(sample) < (len(values) if weights is None else np.count_nonzero(weights)):
         return polish(search, plan, Rows(best.rows.family, values, weights), best.parameters)
     family, summit = polish(search, plan, best.rows, best.parameters)
@@ -80,19 +86,45 @@ def polish(search: Search, plan: Plan, rows: Rows, start: Parameters) -> Outcome
 
 def _search(search: Search, plan: Plan, rows: Rows) -> Candidate:
     if plan.size is not None:
-        best = best_of_size(search, rows, plan.size)
+        best = _with_flat_rival(search, lambda s: best_of_size(s, rows, plan.size), improve)
         for _ in range(plan.n_starts - 1):
-            rival = best_of_size(search, rows, plan.size)
-            if search.note("restart", (), rival, is_shorter(rival, best)):
-                best = rival
+            best = _shorter(search, "restart", best_of_size(search, rows, plan.size), best)
         return anneal(search, best, plan.schedule) if plan.method == "em" else best
     if plan.method == "em":
         return sweep_sizes(search, rows, plan.schedule)
     if plan.method == "variational":
-        return choose_by_splitting(search, rows)
+        return _with_flat_rival(search, lambda s: choose_by_splitting(s, rows), adjust_size)
     if search.learns_structure:  # The published algorithm has no way to learn a tree or units.
         rows = choose_by_splitting(replace(search, moves=[]), rows).rows
     return split_while_halves_survive(search, rows, plan.order)
+
+
+def _with_flat_rival(
+    search: Search, begin: Callable[[Search], Candidate], resume: Callable[[Search, Candidate], Candidate]
+) -> Candidate:
+    """A tree that is learned early can hide clusters, so a second search finds the clusters first."""
+    best = begin(search)
+    if search.learn_tree and best.rows.family.tree.nests:
+        flat = begin(
+            replace(search, learn_tree=False, max_components=min(search.max_components, best.size + 2))
+        )
+        best = _shorter(search, "flat start", resume(search, relearn(search, flat)), best)
+    return best
+
+
+def _shorter(search: Search, move: str, rival: Candidate, best: Candidate) -> Candidate:
+    return rival if search.note(move, (), rival, is_shorter(rival, best)) else best
+
+
+def _search_filled(search: Search, plan: Plan, rows: Rows) -> Candidate:
+    """Searches on stand-ins for the zeros, and leaves the likelihood of the zeros the last word."""
+    family = rows.family
+    stand_ins = filled(rows) * (1 if family.units is None else family.units)
+    draft = _search(search, plan, Rows(family, stand_ins, rows.weights, roomy=rows.roomy))
+    rows = Rows(draft.rows.family, rows.values, rows.weights)
+    fit = search.settle(rows, from_memberships(rows, draft.memberships), max_steps=30)
+    search.note("censor", (), fit)
+    return fit if plan.size else shrink(replace(search, learn_tree=False, learn_units=False), fit)
 
 
 def _sample(

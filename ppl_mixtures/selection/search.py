@@ -8,10 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from ppl_mixtures.inference.climb import Point, climb
-from ppl_mixtures.inference.family import Family, Parameters, Prior
+from ppl_mixtures.inference.family import Family, Parameters
 from ppl_mixtures.inference.rows import Rows
 from ppl_mixtures.inference.start import Memberships
 from ppl_mixtures.inference.sweep import responsibilities
+from ppl_mixtures.selection.collapse import windfall
 from ppl_mixtures.selection.criteria import message_length, tree_length
 
 FEWEST_ROWS = 5
@@ -28,6 +29,8 @@ class Candidate:
     point: Point
     length: float
     """The criterion that chooses the size and the tree."""
+    height: float
+    """The objective, which chooses among fits of one size and tree. Neither gives credit for a collapse."""
     history: Sequence[float]
     """The objective along the climb that led here."""
 
@@ -46,21 +49,6 @@ class Candidate:
     @cached_property
     def n_starved(self) -> int:
         return int((self.point.sums.n < FEWEST_ROWS).sum())
-
-    @cached_property
-    def n_unsound(self) -> int:
-        """How many components have too few rows or have collapsed. Their likelihood means nothing."""
-        n = self.point.sums.n
-        return int(((n < FEWEST_ROWS) | collapsed(self.rows.family, self.parameters, n).any(1)).sum())
-
-
-def collapsed(family: Family, parameters: Parameters, n: np.ndarray) -> np.ndarray:
-    """The blocks of each component whose rows are so alike that only a weak prior bounds their precision."""
-    blocks, a = family.blocks, parameters.concentration
-    freedom = n[:, None] * (blocks.total(np.ones(a.shape[1])) - 1) / 2
-    rate = min(Prior().rate, family.penalty.rate or np.inf)
-    # Without the prior's rate, the total would be at least twice as large.
-    return rate * blocks.total(a) > (freedom + Prior().shape * blocks.total(np.ones(a.shape[1]))) / 2
 
 
 class Move(NamedTuple):
@@ -107,8 +95,9 @@ class Search:
         return self.judge(rows, summit.point, summit.history)
 
     def judge(self, rows: Rows, point: Point, history: Sequence[float] = ()) -> Candidate:
-        length = self.criterion(rows.family, point) + self.learn_tree * tree_length(rows.family.tree)
-        return Candidate(rows, point, length, history)
+        length = self.criterion(rows.family, point) + tree_length(rows.family)
+        spurious = windfall(rows.family, point)
+        return Candidate(rows, point, length + spurious, point.objective - spurious, history)
 
     def note(self, move: str, components: tuple[int, ...], result: Candidate, accepted: bool = True) -> bool:
         """Records a move, and hands back its verdict."""
@@ -119,13 +108,9 @@ class Search:
 
 def is_shorter(new: Candidate, old: Candidate) -> bool:
     """Whether to prefer `new` when choosing the size, the tree or the units."""
-    if new.size < old.size and new.n_unsound < old.n_unsound:
-        return new.n_starved < old.n_starved or new.length < old.length
-    return new.n_unsound <= old.n_unsound and new.length < old.length - 5 * TOLERANCE
+    return (new.n_starved, new.length) < (old.n_starved, old.length - 5 * TOLERANCE)
 
 
 def is_higher(new: Candidate, old: Candidate) -> bool:
     """Whether to prefer `new` among fits of one size and tree."""
-    if new.n_starved < old.n_starved and new.n_unsound < old.n_unsound:
-        return True
-    return new.n_unsound <= old.n_unsound and new.point.objective > old.point.objective + 5 * TOLERANCE
+    return (new.n_starved, -new.height) < (old.n_starved, -old.height - 5 * TOLERANCE)

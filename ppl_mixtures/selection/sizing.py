@@ -8,7 +8,7 @@ from ppl_mixtures.selection.criteria import count_parameters
 from ppl_mixtures.selection.cuts import CUTS, Cut
 from ppl_mixtures.selection.moves import propose_splits, removals, split
 from ppl_mixtures.selection.search import Candidate, Search, is_higher, is_shorter
-from ppl_mixtures.selection.structure import relearn
+from ppl_mixtures.selection.structure import refine, relearn
 
 MAX_ROUNDS = 30
 
@@ -30,7 +30,7 @@ def adjust_size(search: Search, fit: Candidate) -> Candidate:
         before = fit
         fit, near_miss = _grow(search, fit, CUTS[:1])
         if fit is before:
-            fit = _shrink(search, fit)
+            fit = shrink(search, fit)
         if fit is before:
             fit, other_miss = _grow(search, fit, CUTS[1:])
             near_miss = near_miss or other_miss
@@ -42,7 +42,7 @@ def adjust_size(search: Search, fit: Candidate) -> Candidate:
             fit = rival if search.note("split and relearn", (), rival, is_shorter(rival, fit)) else fit
         if fit is before:
             break
-    return fit
+    return refine(search, fit)
 
 
 def _grow(search: Search, fit: Candidate, cuts: Sequence[Cut]) -> tuple[Candidate, Candidate | None]:
@@ -60,7 +60,7 @@ def _grow(search: Search, fit: Candidate, cuts: Sequence[Cut]) -> tuple[Candidat
     return fit, near_miss
 
 
-def _shrink(search: Search, fit: Candidate) -> Candidate:
+def shrink(search: Search, fit: Candidate) -> Candidate:
     while fit.size > 1:
         move, components, smaller = removals(search, fit)[0]
         if not is_shorter(smaller, fit):
@@ -73,13 +73,16 @@ def _shrink(search: Search, fit: Candidate) -> Candidate:
 
 
 def best_of_size(search: Search, rows: Rows, size: int) -> Candidate:
-    """Starts from k-means, and alternates better optima with a better tree and units."""
-    fit = relearn(search, from_k_means(search, rows, size))
+    return improve(search, relearn(search, from_k_means(search, rows, size)))
+
+
+def improve(search: Search, fit: Candidate) -> Candidate:
+    """Alternates better optima of one size with a better tree and units."""
     for _ in range(MAX_ROUNDS):
         if (moved := exchange(search, fit)) is fit:
             break
         fit = relearn(search, moved)
-    return fit
+    return refine(search, fit)
 
 
 def exchange(search: Search, fit: Candidate) -> Candidate:

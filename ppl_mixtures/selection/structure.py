@@ -10,13 +10,11 @@ from ppl_mixtures.selection.search import Candidate, Search, is_shorter
 from ppl_mixtures.selection.tree_search import learn_tree
 from ppl_mixtures.selection.units import learn_units
 
-MAX_ROUNDS = 4
-WORTH_ANOTHER_ROUND = 5.0
-"""In nats."""
+MAX_ROUNDS = 15
 
 
-def relearn(search: Search, fit: Candidate, *, record: bool = True) -> Candidate:
-    """Proposes a structure under the current responsibilities, and keeps it if the refitted message is shorter."""
+def relearn(search: Search, fit: Candidate, *, record: bool = True, enough: float = 5.0) -> Candidate:
+    """Proposes structures under the current responsibilities until one saves under `enough` nats."""
     for _ in range(MAX_ROUNDS * search.learns_structure):
         if (rival := _propose(search, fit)) is None:
             break
@@ -25,9 +23,14 @@ def relearn(search: Search, fit: Candidate, *, record: bool = True) -> Candidate
             search.note("relearn", (), rival, better)
         if better:
             fit = rival
-        if not better or gain < WORTH_ANOTHER_ROUND:
+        if not better or gain < enough:
             break
     return fit
+
+
+def refine(search: Search, fit: Candidate) -> Candidate:
+    """Units and memberships close in on each other slowly, so the last search for units goes on longer."""
+    return relearn(replace(search, learn_tree=False), fit, enough=0.2) if search.learn_units else fit
 
 
 def _propose(search: Search, fit: Candidate) -> Candidate | None:
@@ -36,7 +39,9 @@ def _propose(search: Search, fit: Candidate) -> Candidate | None:
     shares = fit.memberships.T * rows.weights + 1e-12 / len(x)
     skew = 0.0 if log_scale is None else log_scale - shares @ np.log(x.sum(1)) / shares.sum(1)
     if search.learn_tree:
-        family = replace(family, tree=learn_tree(x, shares, family.penalty, family.tree))
+        family = replace(
+            family, tree=learn_tree(x, shares, family.penalty, family.tree), tree_is_learned=True
+        )
     if search.learn_units:
         family = learn_units(family, x, shares, skew)
     elif family.tree == rows.family.tree:

@@ -39,9 +39,9 @@ def split_while_halves_survive(search: Search, rows: Rows, order: int) -> Candid
             for halves in cut_in_two(own, fit.parameters.take(component[None]), CUTS[:1]):
                 start, free = with_halves(fit.parameters, component, halves)
                 grown = iterate(start, LOCAL_STEPS, free)
-                if not grown.n_unsound:
+                if not grown.n_starved:
                     grown = iterate(grown.parameters, GLOBAL_STEPS)
-                if search.note("split", (int(component),), grown, not grown.n_unsound):
+                if search.note("split", (int(component),), grown, not grown.n_starved):
                     return grown
         return None
 

@@ -13,7 +13,11 @@ from scipy.special import digamma
 from ppl_mixtures.arrays import trigamma
 from ppl_mixtures.blocks import Blocks, newton
 from ppl_mixtures.inference.family import Penalty
+from ppl_mixtures.selection.collapse import collapsed
 from ppl_mixtures.selection.criteria import block_lengths, nest_length
+
+COLLAPSE = 100.0
+"""Nats a row, more than any collapse gains: a tree is not to be built on ties in the data."""
 
 Node = int
 Block = frozenset[Node]
@@ -48,6 +52,7 @@ class TreeScorer:
         if new := [block for block in dict.fromkeys(blocks) if block not in self._lengths]:
             layout, a, sums = self._solve(new)
             cost = block_lengths(layout, a, np.maximum(self.n, 1), self.penalty)
+            cost += COLLAPSE * collapsed(layout, a, self.n, self.penalty) * self.n[:, None]
             lengths = (cost - newton.log_likelihood(layout, a, self.n, sums)).sum(0) + self.nest_length
             self._lengths.update(zip(new, lengths.tolist(), strict=True))
         return [self._lengths[block] for block in blocks]

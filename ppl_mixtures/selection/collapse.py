@@ -1,0 +1,29 @@
+"""Blocks whose rows tie exactly, so that their density is bounded only by the prior."""
+
+import numpy as np
+from jaxtyping import Bool
+
+from ppl_mixtures.blocks import Blocks, newton
+from ppl_mixtures.inference.climb import Point
+from ppl_mixtures.inference.family import Family, Penalty
+from ppl_mixtures.inference.prior import Prior
+
+
+def collapsed(
+    blocks: Blocks, a: newton.Entries, n: newton.Counts, penalty: Penalty
+) -> Bool[np.ndarray, "components blocks"]:
+    """Whether a block's total is past half of that at which the weak prior stops identical rows."""
+    children = blocks.total(np.ones(a.shape[1]))
+    rate = min(Prior.rate, penalty.rate or np.inf)
+    return 2 * rate * blocks.total(a) > n[:, None] * (children - 1) / 2 + penalty.shape * children
+
+
+def windfall(family: Family, point: Point) -> float:
+    """The log likelihood that collapsed blocks gain by being narrower than the same block over all rows."""
+    blocks, a, n = family.blocks, point.parameters.concentration, point.sums.n
+    tied = collapsed(blocks, a, n, family.penalty)
+    if not tied.any():
+        return 0.0
+    pooled = newton.mode(blocks, n.sum()[None], point.sums.log_proportions.sum(0)[None], family.penalty)
+    freedom = n[:, None] * (blocks.total(np.ones(a.shape[1])) - 1) / 2
+    return float((tied * freedom * np.log(np.maximum(blocks.total(a) / blocks.total(pooled), 1))).sum())
