@@ -77,15 +77,27 @@ def study(example: Example, announce: Callable[[str], None]) -> Result:
 
     announce("Fitting the flat tree")
     flat = clone(estimator).set_params(tree="flat", n_components=fit.n_components_).fit(X)
-    rivals = {"learned tree": draws, "flat tree": flat.to_arviz(X, DRAWS, predictive_draws=0)}
-    with warnings.catch_warnings(action="ignore", category=UserWarning):  # The counts below say the same.
-        scores = {name: arviz_stats.loo(rival, pointwise=True) for name, rival in rivals.items()}
-        ranking = arviz_stats.compare(scores, round_to="none")[["elpd", "se", "elpd_diff", "dse"]]
-    ranking["unreliable rows"] = pd.Series(
-        {name: int((s.pareto_k > s.good_k).sum()) for name, s in scores.items()}
-    )
+    ranking = leave_one_out({"learned tree": draws, "flat tree": flat.to_arviz(X, DRAWS, predictive_draws=0)})
     print(f"Leave-one-out log density, which flatters a tree learned from the same rows:\n{ranking.round(1)}")
     return Result(title, clusters, draws, report.agrees)
+
+
+def leave_one_out(rivals: dict[str, "DataTree"]) -> "pd.DataFrame":
+    """ArviZ's estimates, their differences from the first rival's, and the rows with a high Pareto k."""
+    import arviz_stats
+    import pandas as pd
+
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # The last column says the same.
+        scores = [arviz_stats.loo(draws, pointwise=True) for draws in rivals.values()]
+    gaps = np.array([score.elpd_i - scores[0].elpd_i for score in scores])
+    columns = {
+        "elpd": [score.elpd for score in scores],
+        "se": [score.se for score in scores],
+        "difference": gaps.sum(1),
+        "its se": gaps.std(1) * np.sqrt(gaps.shape[1]),
+        "unreliable rows": [int((score.pareto_k > score.good_k).sum()) for score in scores],
+    }
+    return pd.DataFrame(columns, list(rivals))
 
 
 def _brief(value: float) -> str:
@@ -117,7 +129,7 @@ def draw_figure(results: Sequence[Result], path: Path) -> None:
         low, middle, high = weights.quantile([0.05, 0.5, 0.95], ["chain", "draw"]).to_numpy()
         bottom.errorbar(components, middle, [middle - low, high - middle], fmt="o", capsize=3)
         bottom.set(
-            xlabel="component", ylabel="weight, calibrated 90% interval", xticks=components, ylim=(0, None)
+            xlabel="component", ylabel="weight and its 90% interval", xticks=components, ylim=(0, None)
         )
     figure.savefig(path, dpi=120)
 

@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Float
 from scipy.special import log_softmax
 
+from ppl_mixtures.checks.draws import pick
 from ppl_mixtures.checks.ridge import find_ridges
 from ppl_mixtures.inference.family import Parameters
 from ppl_mixtures.inference.rows import Rows
@@ -52,7 +53,7 @@ class Coordinates:
 
     def point(self, position: Vector) -> Parameters:
         """The parameters at one position, with the mode's chances of loss."""
-        return self.parameters(position[None])[0].take(np.array(0))._replace(lost=self._mode.lost)
+        return pick(self.parameters(position[None])[0], 0, self._mode.lost)
 
     def pull_back(self, position: Vector, slope: np.ndarray, weights: np.ndarray | None = None) -> Vector:
         """The gradient at a position, from one in the coordinates of `update.flatten`.

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ppl_mixtures.checks import calibrated, laplace, mean_field, nuts, quantities, svi
-from ppl_mixtures.checks.draws import Draws
+from ppl_mixtures.checks.draws import Draws, pick
 from ppl_mixtures.checks.report import CrossCheck, Finding, concentration_width
 from ppl_mixtures.checks.target import Target
 from ppl_mixtures.inference.climb import evaluate
@@ -53,9 +53,7 @@ class _Judge:
         self.objective = evaluate(rows, fit).objective
         self.memberships = responsibilities(rows, fit)
         at_mode = responsibilities(rows, target.mode)
-        some = (
-            posterior.parameters.take(i)._replace(lost=fit.lost) for i in np.arange(0, DRAWS, DRAWS // 20)
-        )
+        some = (pick(posterior.parameters, i, fit.lost) for i in range(0, DRAWS, DRAWS // 20))
         self.usual_moves = np.mean([self._moved(draw, at_mode) for draw in some])
 
     def examine(self, estimate: Parameters, draws: Draws, seeks_mean: bool = False) -> Finding:

@@ -29,6 +29,12 @@ class Draws(NamedTuple):
     """Why the draws are not to be trusted, if so."""
 
 
+def pick(draws: Parameters, index: int, lost: np.ndarray | None) -> Parameters:
+    """One of the draws, with these chances of loss."""
+    weights, a, log_scale, _ = draws
+    return Parameters(weights[index], a[index], None if log_scale is None else log_scale[index], lost)
+
+
 def relabel(family: Family, draws: Parameters, reference: Parameters) -> Parameters:
     """Renumbers each draw's components so that they best explain the rows of the reference's components."""
     n_branches, blocks = family.n_branches, family.blocks

@@ -1,12 +1,12 @@
 """Draws as ArviZ wants them."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
 
 from ppl_mixtures.checks import bridge, calibrated, laplace, mean_field, nuts, svi
-from ppl_mixtures.checks.draws import Draws
+from ppl_mixtures.checks.draws import Draws, pick
 from ppl_mixtures.checks.scores import score
 from ppl_mixtures.checks.target import CONDITIONS, Target
 from ppl_mixtures.inference.family import Parameters
@@ -82,7 +82,7 @@ def to_datatree(
     }
     dims = {name: ["component"] for name in (*sites, "component_size")}
     dims |= {"concentration": ["component", "branch"], "x": ["row", "part"], "sample_weight": ["row"]}
-    settings = {
+    settings: dict[str, Any] = {
         "coords": coords,
         "sample_dims": ["chain", "draw"],
         "index_origin": 0,
@@ -106,7 +106,7 @@ def _predict(
     """One simulated table for each draw."""
     tables = np.empty((len(draws.weights), *rows.values.shape))
     with jax.enable_x64(True):
-        for i in np.arange(len(tables)):
-            law = bridge.predictive_law(rows, draws.take(i)._replace(lost=lost))
+        for i in range(len(tables)):
+            law = bridge.predictive_law(rows, pick(draws, i, lost))
             tables[i] = law.sample(jax.random.key(random.integers(2**31)))
     return tables

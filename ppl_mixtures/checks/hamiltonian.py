@@ -102,14 +102,14 @@ def _move(
     angle = min(turn / n_steps, step_size)
     cos, sin = np.cos(angle), np.sin(angle)
     state, momentum = start, random.normal(size=len(start.noise))
-    first = last = momentum @ momentum / 2 - start.log_density
+    first = last = float(momentum @ momentum) / 2 - start.log_density
     with np.errstate(all="ignore"):
         for _ in range(n_steps):
             momentum = momentum + angle / 2 * state.force
             noise, momentum = cos * state.noise + sin * momentum, cos * momentum - sin * state.noise
             state = _state(target, gaussian, noise)
             momentum = momentum + angle / 2 * state.force
-            last = momentum @ momentum / 2 - state.log_density
+            last = float(momentum @ momentum) / 2 - state.log_density
             if diverging := not last - first < DIVERGENCE:
                 break
     chance = 0.0 if diverging else float(np.exp(min(first - last, 0)))

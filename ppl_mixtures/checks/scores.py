@@ -6,6 +6,7 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
+from ppl_mixtures.checks.draws import pick
 from ppl_mixtures.inference.family import Parameters
 from ppl_mixtures.inference.rows import Rows
 from ppl_mixtures.inference.sweep import Sums, log_joints, normalize
@@ -41,12 +42,9 @@ def score(rows: Rows, draws: Parameters, lost: np.ndarray | None, *, pointwise: 
             sizes[chosen] += (chances @ rows.weights[index]).T
             if each is not None:
                 each[chosen[:, None], index] = terms
+    unused: list = [None] * (len(Sums._fields) - 1)
     objectives = [
-        objective(
-            rows.family,
-            Parameters(weights, a, None if draws.log_scale is None else draws.log_scale[i], lost),
-            Sums(log_likelihood[i], *[None] * (len(Sums._fields) - 1)),  # type: ignore[arg-type]
-        )
-        for i, (weights, a) in enumerate(zip(draws.weights, draws.concentration, strict=True))
+        objective(rows.family, pick(draws, i, lost), Sums(value, *unused))
+        for i, value in enumerate(log_likelihood)
     ]
     return Scores(np.array(objectives), sizes, each)

@@ -11,7 +11,7 @@ from jaxtyping import Array, PRNGKeyArray
 from numpyro.infer import Trace_ELBO
 
 from ppl_mixtures.checks.bridge import conditioned_model, from_sites, site_values
-from ppl_mixtures.checks.draws import Draws, logs, relabel
+from ppl_mixtures.checks.draws import Draws, logs, pick, relabel
 from ppl_mixtures.checks.laplace import Gaussian
 from ppl_mixtures.checks.target import Target
 from ppl_mixtures.inference.family import Parameters
@@ -51,13 +51,14 @@ def sample(
         if name != "weights"
     }
     sites["weights"] = random.dirichlet(shapes["weights"] * means["weights"], n_draws)
-    diagnostics = {"sampler": "svi", "evidence_bound": -float(losses[-AVERAGED:].mean())}
-    if not np.isfinite(diagnostics["evidence_bound"]):
+    bound = -float(losses[-AVERAGED:].mean())
+    diagnostics = {"sampler": "svi", "evidence_bound": bound}
+    if not np.isfinite(bound):
         concern = "SVI met a loss that is not finite; use fewer components or a tighter Prior."
         return start, Draws(from_sites(sites), diagnostics, {}, concern=concern)
     mean = relabel(rows.family, jax.tree.map(lambda field: field[None], from_sites(means)), mode)
     draws = Draws(relabel(rows.family, from_sites(sites), mode), diagnostics, {})
-    return mean.take(np.array(0))._replace(lost=target.mode.lost), draws
+    return pick(mean, 0, target.mode.lost), draws
 
 
 @jax.jit
@@ -85,7 +86,7 @@ def _optimize(
 
     adam = numpyro.optim.Adam(rate, b1=0.8, b2=0.98)
 
-    def step(state: Any, key: PRNGKeyArray) -> tuple[Any, tuple[Array, Any]]:
+    def step(state: Any, key: PRNGKeyArray) -> tuple[Any, Any]:
         value, slope = jax.value_and_grad(loss)(adam.get_params(state), key)
         return adam.update(slope, state), (value, adam.get_params(state))
 

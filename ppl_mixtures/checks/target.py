@@ -5,6 +5,7 @@ from jaxtyping import Float
 
 from ppl_mixtures.blocks.newton import MAX_CONCENTRATION
 from ppl_mixtures.checks.coordinates import Coordinates, Positions, Vector, count_parameters
+from ppl_mixtures.checks.draws import pick
 from ppl_mixtures.checks.scores import score
 from ppl_mixtures.inference.climb import climb, evaluate
 from ppl_mixtures.inference.family import Parameters
@@ -48,7 +49,7 @@ class Target:
         with np.errstate(all="ignore"):
             draws, [log_jacobian] = self.coordinates.parameters(position[None])
             if _computable(draws).all():
-                parameters = draws.take(np.array(0))._replace(lost=self.mode.lost)
+                parameters = pick(draws, 0, self.mode.lost)
                 _, sums, value = evaluate(self.rows, parameters)
                 slope = gradient(self.rows.family, parameters, sums)
                 slope = self.coordinates.pull_back(position, slope, parameters.weights)
@@ -59,7 +60,7 @@ class Target:
 
 def _computable(draws: Parameters) -> np.ndarray:
     a = draws.concentration
-    return ((a > 0) & (a < 10 * MAX_CONCENTRATION)).all((1, 2))
+    return (a.min((1, 2)) > 0) & (a.max((1, 2)) < 10 * MAX_CONCENTRATION)
 
 
 def _refuse_collapse(rows: Rows, mode: Parameters) -> None:

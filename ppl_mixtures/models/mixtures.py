@@ -94,7 +94,9 @@ def inverted_beta_liouville_mixture(
     center = 0.0 if x is None else jnp.log((x * 1.0 if units is None else x / units).sum(1)).mean()
     total = {"alpha": LogNormal(2.5, 1.0), "beta": LogNormal(2.5, 1.0), "scale": LogNormal(center, 2.0)}
     sites = _sample_parameters(n_components, tree, priors, **total)
-    law = InvertedBetaLiouville(sites["concentration"], *(sites[name] for name in total), tree, units)
+    law = InvertedBetaLiouville(
+        sites["concentration"], sites["alpha"], sites["beta"], sites["scale"], tree, units
+    )
     components = _censor(law, x, detection_limit, lost)
     return _observe(lambda _: Mixture(sites["weights"], components), x, n_rows, sample_weight, subsample_size)
 
