@@ -1,6 +1,5 @@
 """Lets one formula serve both JAX (densities, the pass over the rows) and NumPy (updates on small sums)."""
 
-import functools
 import math
 from types import ModuleType
 from typing import Any
@@ -28,18 +27,6 @@ def special(array: AnyArray) -> ModuleType:
 def trigamma(x: AnyArray) -> AnyArray:
     """The derivative of digamma."""
     return jax.scipy.special.polygamma(1, x) if isinstance(x, jax.Array) else scipy.special.zeta(2, x)
-
-
-def row_sum(values: jax.Array) -> jax.Array:
-    """The sum over the last axis, which XLA does faster as a product."""
-    return jnp.matmul(values, jnp.ones(values.shape[-1], values.dtype), precision="highest")
-
-
-def row_max(values: jax.Array) -> jax.Array:
-    """The maximum over the last axis, which XLA does faster column by column if they are few."""
-    if values.shape[-1] > 16:
-        return values.max(-1)
-    return functools.reduce(jnp.maximum, jnp.unstack(values, axis=-1))
 
 
 def sum_by_index(values: AnyArray, index: AnyArray, size: int) -> AnyArray:

@@ -25,7 +25,9 @@ def sample_log_gamma(key: PRNGKeyArray, a: Float[Array, "*shape"]) -> Float[Arra
     gamma_key, exponential_key = jax.random.split(key)
     flat = a.ravel()  # XLA draws random bits several times faster along one axis
     step = _accepted_step(gamma_key, jax.lax.stop_gradient(flat) + 2 / 3)
-    return _log_gamma(flat, step, jax.random.exponential(exponential_key, flat.shape, a.dtype)).reshape(a.shape)
+    return _log_gamma(flat, step, jax.random.exponential(exponential_key, flat.shape, a.dtype)).reshape(
+        a.shape
+    )
 
 
 def _accepted_step(key: PRNGKeyArray, d: Array) -> Array:
@@ -37,7 +39,9 @@ def _accepted_step(key: PRNGKeyArray, d: Array) -> Array:
         t = jax.random.normal(normal_key, d.shape, d.dtype) * jax.lax.rsqrt(9 * d)
         series = t**4 * (-1 / 4 + t * (1 / 5 + t * (-1 / 6 + t / 7)))
         remainder = jnp.where(abs(t) < 0.02, series, jnp.log1p(t) - t * (1 - t * (1 / 2 - t / 3)))
-        rejected = (t <= -1) | (jnp.log(jax.random.uniform(uniform_key, d.shape, d.dtype)) > 3 * d * remainder)
+        rejected = (t <= -1) | (
+            jnp.log(jax.random.uniform(uniform_key, d.shape, d.dtype)) > 3 * d * remainder
+        )
         return key, jnp.where((step == jnp.inf) & ~rejected, t, step)
 
     pending = jnp.where(d > 0, jnp.inf, jnp.nan).astype(d.dtype)

@@ -56,7 +56,10 @@ def _finite(logs: Array) -> Array:
 
 
 def log_prob(layout: Layout, a: Branches, x: Leaves, table: bool) -> Scalars:
-    """The log density, and -inf where a part is negative, infinite or missing. Memory is bounded."""
+    """The log density, and -inf where a part is negative, infinite or missing. Memory is bounded.
+
+    In a `table` every row meets each law along the last batch axis of `a`, and the laws come first.
+    """
 
     def score(rows: Leaves) -> Scalars:
         rows = rows[..., None, :] if table else rows
@@ -68,7 +71,8 @@ def log_prob(layout: Layout, a: Branches, x: Leaves, table: bool) -> Scalars:
     laws = (1,) * (len(rows) - a.ndim + 1) + a.shape[:-1]
     cells = math.prod(np.broadcast_shapes(rows, laws)) * a.shape[-1]
     can_chunk = x.ndim > 1 and len(rows) == len(laws) and laws[0] == 1
-    return in_chunks(score, x, min(len(x), cells // _CHUNK_CELLS) if can_chunk else 1)
+    scores = in_chunks(score, x, min(len(x), cells // _CHUNK_CELLS) if can_chunk else 1)
+    return jnp.moveaxis(scores, -1, 0) if table else scores
 
 
 def log_density(layout: Layout, a: Branches, shares: Shares) -> Scalars:

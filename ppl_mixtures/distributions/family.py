@@ -15,7 +15,7 @@ from numpyro.distributions.batch_util import promote_batch_shape
 from ppl_mixtures.arrays import AnyArray, is_traced
 from ppl_mixtures.blocks import Blocks
 from ppl_mixtures.distributions.careful import blocks_of
-from ppl_mixtures.distributions.parameters import as_floats, as_numbers, broadcast_shape, require
+from ppl_mixtures.distributions.parameters import as_floats, as_numbers, broadcast_shape, in_order, require
 from ppl_mixtures.trees import Tree
 
 positive_vector = constraints.independent(constraints.positive, 1)
@@ -35,16 +35,18 @@ class Family(Distribution):
         batch_shape = self._parameter_batch_shape()
         if is_traced(self.get_args()):  # vmap and scan will stack them along a new first axis
             for name, value in self.get_args().items():
-                missing = len(batch_shape) + self.arg_constraints[name].event_dim - np.ndim(value)
-                setattr(self, name, value[(None,) * missing] if missing else value)
+                setattr(
+                    self, name, _with_rank(value, len(batch_shape) + self.arg_constraints[name].event_dim)
+                )
         super().__init__(batch_shape, (len(self.tree.leaves),), validate_args=validate_args)
 
     def log_prob(self, value: Float[ArrayLike, "*#batch leaves"], intermediates: None = None) -> Array:
         """The log density, which is -inf outside the support."""
         value = self._as_event("value", value)
-        if self._validate_args and not is_traced(value):
-            self._validate_sample(np.asarray(value))
-        return self._log_prob(value)
+        log_prob = self._log_prob(value)
+        if self._validate_args and not is_traced(log_prob) and (np.asarray(log_prob) == -np.inf).any():
+            self._validate_sample(np.asarray(value))  # NumPyro's warning
+        return log_prob
 
     def sample(self, key: PRNGKeyArray, sample_shape: Sequence[int] = ()) -> Array:
         """Draws of shape `sample_shape + batch_shape + event_shape`."""
@@ -81,18 +83,20 @@ class Family(Distribution):
         """The batch and event shapes, from the constructor's arguments with shapes in place of arrays."""
         given = inspect.signature(cls).bind(*args, **kwargs).arguments
         shapes = {name: given.pop(name) for name in cls.arg_constraints if given.get(name) is not None}
-        law = cls(**given, **{name: np.broadcast_to(1.0, shape) for name, shape in shapes.items()})
+        given.update({name: np.broadcast_to(1.0, shape) for name, shape in shapes.items()})
+        law = cls(**given)
         return law.batch_shape, law.event_shape
 
     def map_batch(self, change: Callable[[Array, int], Array]) -> Self:
         """The law with `change(parameter, axis)` for each parameter, where `axis` is its last batch axis.
 
-        Parameters are first given as many batch axes as the law has.
+        One that the whole batch shares is left alone. The others first get as many batch axes as the law has.
         """
         law, rank = copy.copy(self), len(self._parameter_batch_shape())
         for name, value in self.get_args().items():
             event_dim = self.arg_constraints[name].event_dim
-            setattr(law, name, change(jnp.array(value, ndmin=rank + event_dim, copy=None), -1 - event_dim))
+            if np.ndim(value) > event_dim:
+                setattr(law, name, change(_with_rank(value, rank + event_dim), -1 - event_dim))
         law._batch_shape = law._parameter_batch_shape()
         return law
 
@@ -118,7 +122,7 @@ class Family(Distribution):
         return f"{type(self).__name__}'s `{argument}`"
 
     def _as_event(self, argument: str, value: Any) -> AnyArray:
-        value = as_numbers(self._where(argument), value)
+        value = as_numbers(self._where(argument), in_order(value, self.tree.leaves))
         if value.shape[-1:] != self.event_shape:
             raise ValueError(
                 f"{self._where(argument)} has shape {value.shape}; "
@@ -135,6 +139,10 @@ class Family(Distribution):
             valid = (known >= 0) & (known < np.inf)
             require(self._where("counts"), known, valid, "make it finite and not negative", self.tree.leaves)
         return counts
+
+
+def _with_rank(array: AnyArray, rank: int) -> AnyArray:
+    return array if array.ndim == rank else array[(None,) * (rank - array.ndim)]
 
 
 @promote_batch_shape.register

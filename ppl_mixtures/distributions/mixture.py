@@ -11,9 +11,10 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 from numpyro.distributions import CategoricalLogits, CategoricalProbs, Distribution, constraints
 from numpyro.distributions.batch_util import promote_batch_shape
 
-from ppl_mixtures.arrays import is_traced, row_max, row_sum, safe_log
+from ppl_mixtures.arrays import is_traced, safe_log
 from ppl_mixtures.distributions.family import Family, compiled_sampler
-from ppl_mixtures.distributions.parameters import as_numbers, as_vector, broadcast_shape, require
+from ppl_mixtures.distributions.logsumexp import weighted_logsumexp
+from ppl_mixtures.distributions.parameters import as_numbers, as_vector, broadcast_shape, in_order, require
 
 _WEIGHTS = "Mixture's `weights`"
 
@@ -55,8 +56,9 @@ class Mixture(Distribution):
             raise RuntimeError("Cannot validate arguments inside jitted code.")
 
     def _parameter_batch_shape(self) -> tuple[int, ...]:
-        shapes = {"`weights`": self.weights.shape[:-1], "`components`": self.components.batch_shape[:-1]}
-        return broadcast_shape("Mixture", shapes)
+        law = self.components
+        batch = law._parameter_batch_shape() if isinstance(law, Family) else law.batch_shape
+        return broadcast_shape("Mixture", {"`weights`": self.weights.shape[:-1], "`components`": batch[:-1]})
 
     @constraints.dependent_property
     def support(self) -> constraints.Constraint:
@@ -73,10 +75,12 @@ class Mixture(Distribution):
         return -1 - self.event_dim
 
     def _component_densities(self, value: Any) -> Array:
+        law = self.components
+        value = in_order(value, law.tree.leaves) if isinstance(law, Family) else value
         value = as_numbers("Mixture's `value`", value)
-        if isinstance(self.components, Family) and value.shape[-1:] != self.event_shape:
-            self.components._as_event("value", value)
-        return self.components.log_prob(value[(..., None) + (slice(None),) * self.event_dim])
+        if isinstance(law, Family) and value.shape[-1:] != self.event_shape:
+            law._as_event("value", value)  # raises, before an extra axis obscures the shape
+        return law.log_prob(value[(..., None) + (slice(None),) * self.event_dim])
 
     def component_log_probs(self, value: ArrayLike) -> Float[Array, "*batch components"]:
         """`log(weight) + log p(value)` for each component. Their softmax is the responsibilities."""
@@ -175,31 +179,7 @@ def _joint(weights: Array, densities: Array) -> Array:
 
 @jax.jit
 def _marginal(weights: Array, densities: Array) -> Array:
-    return _weighted_logsumexp(_log_weights(weights), densities)
-
-
-@jax.custom_jvp
-def _weighted_logsumexp(log_weights: Array, logs: Array) -> Array:
-    return _result_and_terms(log_weights, logs)[0]
-
-
-@_weighted_logsumexp.defjvp
-def _weighted_logsumexp_jvp(
-    primals: tuple[Array, Array], tangents: tuple[Array, Array]
-) -> tuple[Array, Array]:
-    result, terms, total = _result_and_terms(*primals)
-    by_weights = jnp.einsum("...k,...k->...", terms, tangents[0], precision="highest")
-    return result, (by_weights + (terms * tangents[1]).sum(-1)) / total
-
-
-def _result_and_terms(log_weights: Array, logs: Array) -> tuple[Array, Array, Array]:
-    """Huge numbers stand in for infinities along the way, so that none is subtracted from another."""
-    huge = jnp.finfo(logs.dtype).max / 4
-    joint = jnp.clip(logs, -huge, huge) + log_weights
-    top = jax.lax.stop_gradient(row_max(joint))
-    terms = jnp.exp(joint - top[..., None])
-    total = row_sum(terms)
-    return jnp.where(abs(top) >= huge, top * jnp.inf, top + jnp.log(total)), terms, total
+    return weighted_logsumexp(_log_weights(weights), densities)
 
 
 @promote_batch_shape.register

@@ -23,6 +23,14 @@ def as_numbers(where: str, value: Any) -> AnyArray:
     return array
 
 
+def in_order(value: Any, names: Sequence[str]) -> Any:
+    """A table or series labelled with exactly these names, in their order. Anything else is left as it is."""
+    labels = value.columns if hasattr(value, "columns") else value.keys() if hasattr(value, "iloc") else ()
+    by_name = {str(label): label for label in labels}
+    matches = len(labels) == len(names) > 0 and by_name.keys() == set(names)
+    return value[[by_name[name] for name in names]] if matches else value
+
+
 def as_floats(where: str, value: Any) -> AnyArray:
     """`value` as an array of floats. NumPy's stay as they are, so that they lose no digits."""
     array = as_numbers(where, value)
@@ -56,7 +64,7 @@ def as_named_vector(where: str, value: Any, names: Sequence[str]) -> AnyArray:
             return np.empty(0)
         xp = namespace(*columns)
         return xp.stack(xp.broadcast_arrays(*columns), -1)
-    array = as_floats(where, value)
+    array = as_floats(where, in_order(value, names))
     if array.shape[-1:] != (len(names),):
         raise ValueError(
             f"{where} has shape {array.shape}; give it a last axis of length {len(names)}, "

@@ -2,7 +2,8 @@
 
 With `b` the branch proportions, it is the density at a center plus `powers . log(b / center)`. A center near
 the means keeps the terms, and so their rounding errors, small. In a `table`, as in a mixture, every row meets
-each law along the last batch axis of `a`. Those laws share a center, and the product is a matrix product.
+each law along the last batch axis of `a`. Those laws share a center, and the product is a matrix product,
+which has the laws on its first axis because XLA is faster that way.
 """
 
 import jax.numpy as jnp
@@ -19,6 +20,8 @@ from ppl_mixtures.trees import Layout
 
 def log_ratios(layout: Layout, a: Branches, x: Leaves, table: bool, closed: bool) -> Branches:
     """`log(b / center)`, which is not finite if a part is not positive. `closed` rows sum to 1."""
+    if x.dtype == jnp.float64:
+        return _log_proportions(layout, x)
     center = _center(layout, a, table)[0]
     scale = 1 / (center[..., 0, :] if table else center)
     if closed and layout.n_blocks == 1:
@@ -29,16 +32,13 @@ def log_ratios(layout: Layout, a: Branches, x: Leaves, table: bool, closed: bool
 
 def log_prob(layout: Layout, a: Branches, x: Leaves, logs: Branches, table: bool) -> Scalars:
     """The log density from the `log_ratios`. `x` is there for its derivative only."""
-    masses = layout.masses(x)
-    log_b = jnp.log(join(x, masses[..., :-1])) - blocks_of(layout).spread(jnp.log(masses))
-    logs = with_gradient_of(logs, jnp.broadcast_to(log_b, logs.shape))
+    logs = with_gradient_of(logs, jnp.broadcast_to(_log_proportions(layout, x), logs.shape))
     center, offset = _center(layout, a, table)
     n_under = _leaves_under(layout, a)
     at_center = centered.log_peak(blocks_of(layout), a) + (a * offset - n_under * jnp.log(center)).sum(-1)
-    if table:  # XLA is faster with the laws on the first axis
+    if table:
         products = jnp.einsum("...ke,...e->k...", a - n_under, logs, precision="highest")
-        at_center = jnp.moveaxis(jnp.array(at_center, ndmin=products.ndim), -1, 0)
-        return jnp.moveaxis(at_center + products, 0, -1)
+        return products + jnp.moveaxis(jnp.array(at_center, ndmin=products.ndim), -1, 0)
     return at_center + (logs * (a - n_under)).sum(-1)
 
 
@@ -51,6 +51,11 @@ def is_precise(layout: Layout, a: Branches, table: bool) -> Bool[Array, ""]:
     sizes = (a + _leaves_under(layout, a)) * (1 + abs(_center(layout, a, table)[1]))
     allowed = np.clip(128 * a.shape[-1], 8_000, 32_000 if table else None)
     return (sizes.sum(-1) < (allowed if a.dtype == jnp.float32 else 4e6)).all()
+
+
+def _log_proportions(layout: Layout, x: Leaves) -> Branches:
+    log_masses = jnp.log(layout.masses(x))
+    return join(jnp.log(x), log_masses[..., :-1]) - blocks_of(layout).spread(log_masses)
 
 
 def _leaves_under(layout: Layout, a: Branches) -> np.ndarray:
@@ -67,5 +72,7 @@ def _center(layout: Layout, a: Branches, table: bool) -> tuple[Branches, Branche
     if a.dtype == jnp.float64:
         return jnp.ones((1,) * a.ndim), minus_log_mean
     mean = stop_gradient(a / totals)
-    center = mean.mean(-2, keepdims=True) if table else mean
+    if not table:
+        return mean, with_gradient_of(jnp.zeros_like(mean), minus_log_mean)
+    center = mean.mean(-2, keepdims=True)
     return center, with_gradient_of(jnp.log(center / mean), minus_log_mean)

@@ -9,19 +9,21 @@ from jax.lax import cond, stop_gradient
 from ppl_mixtures.distributions import careful, quick
 from ppl_mixtures.distributions.careful import Branches, Leaves, Scalars
 from ppl_mixtures.distributions.control import everywhere, recomputed, unless_differentiated, with_gradient_of
-from ppl_mixtures.trees import Tree
+from ppl_mixtures.trees import Layout, Tree
 
 
 @partial(jax.jit, static_argnames=("tree", "closed"))
 def log_prob(tree: Tree, a: Branches, x: Leaves, closed: bool = False) -> Scalars:
-    """The log density of `x / sum(x)`. `closed` promises that the rows sum to 1.
-
-    The quick form is tried first. It stands unless concentrations are large or some row makes it infinite.
-    """
-    dtype, layout = jnp.result_type(a, x), tree.layout
+    """The log density of `x / sum(x)`. `closed` promises that the rows sum to 1."""
+    dtype = jnp.result_type(a, x)
     a, x = a.astype(dtype), x.astype(dtype)
-    table = a.ndim > 1 and x.ndim > 1 and x.shape[-2] == 1 < a.shape[-2]
-    x = x.squeeze(-2) if table else x
+    if a.ndim > 1 and x.ndim > 1 and x.shape[-2] == 1 < a.shape[-2]:
+        return jnp.moveaxis(_choose(tree.layout, a, x.squeeze(-2), table=True, closed=closed), 0, -1)
+    return _choose(tree.layout, a, x, table=False, closed=closed)
+
+
+def _choose(layout: Layout, a: Branches, x: Leaves, table: bool, closed: bool) -> Scalars:
+    """The quick form is tried first. It stands unless concentrations are large or a row makes it infinite."""
     log_ratios = partial(quick.log_ratios, layout, table=table, closed=closed)
     quick_form = jax.jit(partial(quick.log_prob, layout, table=table))
     careful_form = jax.jit(partial(careful.log_prob, layout, table=table))
@@ -30,11 +32,11 @@ def log_prob(tree: Tree, a: Branches, x: Leaves, closed: bool = False) -> Scalar
     precise = quick.is_precise(layout, fixed_a, table)
     logs = log_ratios(fixed_a, fixed_x)
     attempt = quick_form(fixed_a, fixed_x, logs)
-    stands = everywhere(precise & jnp.isfinite(attempt.sum()))
+    stands = everywhere(precise & jnp.isfinite(attempt).all())
     value = cond(stands, lambda: attempt, lambda: careful_form(fixed_a, fixed_x))
 
-    tiny = jnp.finfo(dtype).tiny
-    if dtype == jnp.float64:  # the quick form's gradient is precise enough, and quicker to compile
+    tiny = jnp.finfo(x.dtype).tiny
+    if x.dtype == jnp.float64:  # the quick form's gradient is precise enough, and quicker to compile
         positive = jnp.where((x > 0) & (x < jnp.inf), x, tiny**0.5)
         return with_gradient_of(value, quick_form(a, positive, jnp.where(jnp.isfinite(logs), logs, 0)))
 

@@ -6,6 +6,7 @@ import sys
 
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 from numpy import inf, nan
 
@@ -75,6 +76,13 @@ def test_numpy_parameters_keep_their_digits():
     assert law.concentration is law.alpha is law.units is a
     assert ppm.Mixture(a, law).weights is a
     assert ppm.NestedDirichlet(a, a[:1], "((a,b),c);").branch_concentration.tolist() == [*a, a[0]]
+
+
+def test_labelled_columns_are_matched_by_name():
+    table = pd.DataFrame([[0.4, 0.3, 0.2, 0.1]], columns=FOUR.leaves[::-1])
+    shuffled = ppm.DirichletTree(pd.Series(FOUR_CONCENTRATION, FOUR.branches)[::-1], FOUR)
+    for law in shuffled, ppm.Mixture([1, 1], TWO):
+        assert float(law.log_prob(table)[0]) == pytest.approx(3.22253, abs=1e-4)
 
 
 def test_integers_are_read_as_floats():

@@ -35,16 +35,8 @@ CONTINUOUS = [name for name, build in FAMILIES.items() if not build(A).is_discre
 REPARAMETERISED = [name for name in CONTINUOUS if name != "Mixture"]
 KEY = jax.random.key(0)
 
+pytestmark = pytest.mark.usefixtures("quick_compilation")
 every_family = pytest.mark.parametrize("name", FAMILIES)
-
-
-@pytest.fixture(autouse=True)
-def quick_compilation():
-    """These programs are many and small, so optimising them takes longer than running them."""
-    before = jax.config.values["jax_disable_most_optimizations"]
-    jax.config.update("jax_disable_most_optimizations", True)
-    yield
-    jax.config.update("jax_disable_most_optimizations", before)
 
 
 def quadrature(law):

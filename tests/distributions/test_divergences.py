@@ -78,6 +78,14 @@ def test_pairwise_table():
     assert_allclose(table, [[oracles.kl(FOUR, p, q) for q in a[:2]] for p in a], rtol=1e-4)
 
 
+def test_pairwise_table_of_traced_laws_with_shared_units():
+    a = np.array([[1.0, 2], [5, 3]])
+    table = jax.jit(lambda laws: ppm.pairwise(kl_divergence, laws))(
+        ppm.InvertedBetaLiouville(a, 2, 3, units=[1, 9])
+    )
+    assert_allclose(table, [[oracles.kl(Tree.flat(2), p, q) for q in a] for p in a], atol=1e-5)
+
+
 def test_hellinger_gradient_at_zero_is_zero():
     gradient = jax.jit(jax.grad(lambda a: ppm.hellinger_distance(ppm.DirichletTree(a, FOUR), Q)))(OTHER)
     assert_allclose(gradient, 0)

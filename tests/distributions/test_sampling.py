@@ -19,6 +19,8 @@ from tests.distributions.oracles import FOUR, FOUR_CONCENTRATION
 
 KEY = jax.random.key(0)
 
+pytestmark = pytest.mark.usefixtures("quick_compilation")
+
 
 def test_log_gamma_draws_and_their_slopes():
     a = np.float32([0.01, 0.3, 1, 7, 300, 900, 1100, 1e6])
