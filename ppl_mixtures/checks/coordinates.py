@@ -33,7 +33,7 @@ class Coordinates:
         self.origin = np.zeros(self.size)
         """The position of the mode."""
         for component, ridge in enumerate(self._ridges):
-            self.origin[component - len(a)] = ridge.quantile.solve(0.0)[0]
+            self.origin[component - len(a)] = min(ridge.quantile.solve(0.0), key=abs)
 
     def parameters(self, positions: Positions) -> tuple[Parameters, Float[np.ndarray, " draws"]]:
         """The parameters, and the log Jacobian to the weights, log concentrations and log scales."""

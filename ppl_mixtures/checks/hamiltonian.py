@@ -15,8 +15,10 @@ from ppl_mixtures.checks.target import Target
 
 WARM_UP = 25
 ACCEPTANCE = 0.85
-MOST_STEPS = 48
-THINNINGS = (1, 2, 4, 8)
+MOST_STEPS = 24
+THINNINGS = (1, 2, 4)
+APART = 1.5
+"""An R-hat that says that the chains are in different modes, which longer runs will not join."""
 DIVERGENCE = 1000.0
 
 
@@ -49,6 +51,8 @@ def sample(target: Target, gaussian: Gaussian, n_draws: int, random: np.random.G
             relabel(target.rows.family, parameters, target.mode), statistics, thinning=thinning
         )
         if draws.concern is None and draws.diagnostics["smallest_ess"] > n_draws / 4:
+            break
+        if thinning > 1 and draws.diagnostics["largest_r_hat"] > APART:
             break
         refitted = _refit(noise)
         starts = np.linalg.solve(refitted.factor, (noise[length - 1 :: length] - refitted.mean).T).T

@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
-from scipy.interpolate import CubicSpline, PchipInterpolator
+from scipy.interpolate import CubicHermiteSpline, CubicSpline
 from scipy.special import log_expit, ndtri_exp
+from scipy.stats import norm
 
 from ppl_mixtures.blocks import newton
 from ppl_mixtures.inference.family import Parameters, Penalty
@@ -14,13 +15,13 @@ from ppl_mixtures.inference.sweep import responsibilities
 from ppl_mixtures.inference.update import TOTAL_BLOCK
 
 GRID = np.linspace(-7.3, 7.3, 101)
-SCORES = np.linspace(-5, 5, 41)
+SCORES = np.linspace(-5, 5, 101)
 
 
 class Ridge(NamedTuple):
     """One component's ridge, by its distance in log scale from the mode."""
 
-    quantile: PchipInterpolator
+    quantile: CubicHermiteSpline
     """The distance at each normal score of its rough marginal posterior."""
     log_shapes: CubicSpline
     """How far the best log alpha and log beta at each distance lie from those at the mode."""
@@ -62,19 +63,23 @@ def _trace(
         - penalty.log_scale_precision * (mode + distances - penalty.log_scale_mean) ** 2 / 2
     )
     log_shapes = CubicSpline(distances, np.log(shapes / shapes[len(GRID) // 2]))
-    return Ridge(_quantiles(log_density), log_shapes)
+    return Ridge(_quantiles(CubicSpline(distances, log_density)), log_shapes)
 
 
-def _quantiles(log_density: np.ndarray) -> PchipInterpolator:
+def _quantiles(log_density: CubicSpline) -> CubicHermiteSpline:
     """The map from normal scores to distances, which goes on straight beyond `SCORES`."""
-    fine = np.linspace(GRID[0], GRID[-1], 4001)
-    edges = _distances(fine)
-    masses = PchipInterpolator(GRID, log_density)((fine[1:] + fine[:-1]) / 2) + np.log(np.diff(edges))
-    masses -= np.logaddexp.reduce(masses)
+    edges = _distances(np.linspace(GRID[0], GRID[-1], 8001))
+    masses = log_density((edges[1:] + edges[:-1]) / 2) + np.log(np.diff(edges))
+    total = np.logaddexp.reduce(masses)
     below, above = np.logaddexp.accumulate(masses)[:-1], np.logaddexp.accumulate(masses[::-1])[-2::-1]
-    scores = np.sign(below - above) * -ndtri_exp(np.minimum(below, above))
+    scores = np.sign(above - below) * ndtri_exp(np.minimum(below, above) - total)
     knots = np.interp(SCORES, scores, edges[1:-1]) + 1e-6 * SCORES
-    far = 1000
-    ends = knots[[0, -1]] + far * (knots[[0, -1]] - knots[[1, -2]])
-    reach = SCORES[-1] + far * (SCORES[1] - SCORES[0])
-    return PchipInterpolator(np.r_[-reach, SCORES, reach], np.r_[ends[0], knots, ends[1]], extrapolate=False)
+    slopes = np.exp(norm.logpdf(SCORES) - log_density(knots) + total)
+    # A cubic rises throughout if its slopes at both ends are under three times the chord's.
+    chords = np.pad(np.diff(knots) / np.diff(SCORES), 1, "edge")
+    slopes = np.minimum(slopes, 2.5 * np.minimum(chords[1:], chords[:-1]))
+    return CubicHermiteSpline(
+        np.r_[SCORES[0] - 1, SCORES, SCORES[-1] + 1],
+        np.r_[knots[0] - slopes[0], knots, knots[-1] + slopes[-1]],
+        np.pad(slopes, 1, "edge"),
+    )

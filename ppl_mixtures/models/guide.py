@@ -1,31 +1,17 @@
 """The mean-field guide: the variational family of the closed-form updates, for SVI."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpyro
-from jaxtyping import Array, ArrayLike, PRNGKeyArray
-from numpyro.distributions import Dirichlet, Gamma, constraints
+from jax.flatten_util import ravel_pytree
+from jaxtyping import Array, ArrayLike
+from numpyro.distributions import Dirichlet, Gamma
+from numpyro.distributions.constraints import positive, simplex
 
 from ppl_mixtures.blocks.sampling import sample_log_gamma
-
-
-class GammaFactor(Gamma):
-    """NumPyro's Gamma, with draws whose gradient stays quick at the shapes, up to billions, of a factor."""
-
-    def sample(self, key: PRNGKeyArray, sample_shape: Sequence[int] = ()) -> Array:
-        shapes = jnp.broadcast_to(self.concentration, (*sample_shape, *self.batch_shape))
-        return jnp.maximum(jnp.exp(sample_log_gamma(key, shapes)) / self.rate, jnp.finfo(shapes.dtype).tiny)
-
-
-class DirichletFactor(Dirichlet):
-    """NumPyro's Dirichlet, likewise."""
-
-    def sample(self, key: PRNGKeyArray, sample_shape: Sequence[int] = ()) -> Array:
-        logs = sample_log_gamma(key, jnp.broadcast_to(self.concentration, self.shape(tuple(sample_shape))))
-        return jnp.maximum(jax.nn.softmax(logs), jnp.finfo(logs.dtype).tiny)
 
 
 def mean_field_guide(
@@ -43,21 +29,39 @@ def mean_field_guide(
     """
 
     def guide(*args: Any, **kwargs: Any) -> None:
-        for name, value in start.items():
-            value, is_simplex = jnp.asarray(value, float), name == "weights"
-            if is_simplex and value.size == 1:
-                continue
-            first = jnp.asarray((shapes or {}).get(name, 100.0 * (value.size if is_simplex else 1)), float)
-            support = constraints.simplex if is_simplex else constraints.positive
-            mean = numpyro.param(f"{name}_mean", value, constraint=support)
-            shape = numpyro.param(
-                f"{name}_shape",
-                jnp.broadcast_to(first, () if is_simplex else value.shape),
-                constraint=constraints.positive,
-            )
-            factor = (
-                DirichletFactor(shape * mean) if is_simplex else GammaFactor(shape, shape / mean).to_event()
-            )
-            numpyro.sample(name, factor)
+        factors = {
+            name: _factor(name, jnp.asarray(value, float), (shapes or {}).get(name))
+            for name, value in start.items()
+            if name != "weights" or jnp.size(jnp.asarray(value)) > 1
+        }
+        with numpyro.handlers.substitute(data=_draw_together(factors)):
+            for name, factor in factors.items():
+                numpyro.sample(name, factor.to_event())
 
     return guide
+
+
+def _factor(name: str, first_mean: Array, first_shape: ArrayLike | None) -> Dirichlet | Gamma:
+    is_simplex = name == "weights"
+    if first_shape is None:
+        first_shape = 100.0 * (first_mean.size if is_simplex else 1)
+    first_shape = jnp.broadcast_to(jnp.asarray(first_shape, float), () if is_simplex else first_mean.shape)
+    mean = numpyro.param(f"{name}_mean", first_mean, constraint=simplex if is_simplex else positive)
+    shape = numpyro.param(f"{name}_shape", first_shape, constraint=positive)
+    return Dirichlet(shape * mean) if is_simplex else Gamma(shape, shape / mean)
+
+
+def _draw_together(factors: Mapping[str, Dirichlet | Gamma]) -> dict[str, Array]:
+    """A draw from each factor, or none if the guide is not seeded.
+
+    One call compiles several times faster than one a site, and unlike NumPyro's sampler its gradient stays
+    quick at shapes in the billions.
+    """
+    if (key := numpyro.prng_key()) is None:
+        return {}
+    shapes, unravel = ravel_pytree({name: factor.concentration for name, factor in factors.items()})
+    draws = {
+        name: jax.nn.softmax(logs) if name == "weights" else jnp.exp(logs) / factors[name].rate
+        for name, logs in unravel(sample_log_gamma(key, shapes)).items()
+    }
+    return {name: jnp.maximum(draw, jnp.finfo(draw.dtype).tiny) for name, draw in draws.items()}
