@@ -46,7 +46,7 @@ def is_precise(layout: Layout, a: Branches, table: bool) -> Bool[Array, ""]:
     """Whether the rounding error, which is about `eps` times the sum of the terms' sizes, is small.
 
     That is 1e-9 nats in float64 and 0.001 in float32, where long rows, whose log densities are larger, are
-    allowed more: in a table, up to 0.004.
+    allowed more: in a table, about 0.005.
     """
     sizes = (a + _leaves_under(layout, a)) * (1 + abs(_center(layout, a, table)[1]))
     allowed = np.clip(128 * a.shape[-1], 8_000, 32_000 if table else None)

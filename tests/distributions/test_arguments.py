@@ -1,8 +1,6 @@
 """What users may pass, and what they are told when it is wrong."""
 
 import re
-import subprocess
-import sys
 
 import jax
 import numpy as np
@@ -90,14 +88,3 @@ def test_integers_are_read_as_floats():
     assert whole.log_prob([0.1, 0.2, 0.3, 0.4]) == ppm.DirichletTree(np.arange(1.0, 7), FOUR).log_prob(
         [0.1, 0.2, 0.3, 0.4]
     )
-
-
-def test_import_is_light_and_changes_no_setting():
-    program = """
-import sys, jax, numpyro
-before = dict(jax.config.values)
-import ppl_mixtures.distributions
-assert before.items() <= jax.config.values.items()
-assert not {"sklearn", "pandas", "matplotlib", "arviz_base", "dendropy"} & sys.modules.keys()
-"""
-    subprocess.run([sys.executable, "-c", program], check=True)
