@@ -1,0 +1,93 @@
+import json
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import ppl_mixtures as ppm
+from tests.simulation import separated
+
+SAVED = Path(__file__).parent / "saved"
+
+
+@pytest.fixture(scope="module")
+def table():
+    x = separated(0, 2, 6, positive=True)[1][:200]
+    return pd.DataFrame(x, columns=["a", "b $c$", "<d>", "é", "it's", "f"])
+
+
+@pytest.fixture(scope="module")
+def fit(table):
+    return ppm.InvertedBetaLiouvilleMixture(random_state=0).fit(table)
+
+
+def test_a_loaded_fit_is_the_same_fit(fit, table, tmp_path):
+    fit.save(tmp_path / "fit.json")
+    loaded = ppm.load(str(tmp_path / "fit.json"))
+    np.testing.assert_array_equal(loaded.predict_proba(table), fit.predict_proba(table))
+    np.testing.assert_array_equal(loaded.history_, fit.history_)
+    pd.testing.assert_frame_equal(loaded.moves_, fit.moves_)
+    assert (loaded.tree_, loaded.get_params(), loaded.bic_) == (fit.tree_, fit.get_params(), fit.bic_)
+    assert [path.name for path in tmp_path.iterdir()] == ["fit.json"]
+
+
+def test_every_kind_of_setting_is_kept(table, tmp_path):
+    settings = {
+        "n_components": np.int64(2),
+        "tree": ppm.Tree.cascade(table.columns),
+        "prior": ppm.Prior(0.5, 0.01),
+        "detection_limit": pd.Series({"a": 1e-4}),
+        "annealing": np.array([0.5, 0.9]),
+        "random_state": np.random.RandomState(3),
+    }
+    fit = ppm.NestedDirichletMixture(**settings).fit(table)
+    fit.save(tmp_path / "fit")
+    loaded = ppm.load(tmp_path / "fit")
+    assert (loaded.tree, loaded.prior, loaded.detection_limit) == (fit.tree, fit.prior, {"a": 1e-4})
+    np.testing.assert_array_equal(loaded.fit(table).concentration_, fit.fit(table).concentration_)
+
+
+@pytest.mark.parametrize("path", sorted(SAVED.glob("*.json")), ids=lambda path: path.stem)
+def test_files_of_every_released_format_open(path):
+    expected = pd.read_csv(path.with_suffix(".csv"))
+    loaded, x = ppm.load(path), expected.drop(columns=["label", "score"])
+    np.testing.assert_array_equal(loaded.predict(x), expected["label"])
+    np.testing.assert_allclose(loaded.score_samples(x), expected["score"], rtol=1e-9)
+
+
+def changed(text, **changes):
+    return json.dumps(json.loads(text) | changes).encode()
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda text: text[: len(text) // 2], "cut short"),
+        (lambda text: b"", "not a fit"),
+        (lambda text: b"a,b\n1,2\n", "not a fit"),
+        (lambda text: b"[1, 2]", "not a fit"),
+        (lambda text: pickle.dumps({"a": 1}), "not a fit"),
+        (lambda text: changed(text, version=2), "format 2.*upgrade"),
+        (lambda text: changed(text, parameters={}), "damaged"),
+        (lambda text: changed(text, detection_limit=[1.0]), "damaged"),
+    ],
+)
+def test_a_spoiled_file_is_named(fit, tmp_path, spoil, message):
+    fit.save(path := tmp_path / "fit.json")
+    path.write_bytes(spoil(path.read_bytes()))
+    with pytest.raises(ValueError, match=message):
+        ppm.load(path)
+
+
+def test_a_failed_save_leaves_the_old_file(fit, tmp_path, monkeypatch):
+    (path := tmp_path / "fit.json").write_text("old")
+
+    def disk_full(_):
+        raise OSError("no space")
+
+    monkeypatch.setattr("os.fsync", disk_full)
+    with pytest.raises(OSError, match="no space"):
+        fit.save(path)
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]

@@ -1,0 +1,58 @@
+import pickle
+
+import numpy as np
+import pytest
+from sklearn.base import clone
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+import ppl_mixtures as ppm
+from tests.simulation import separated
+
+ND, IBL = ppm.NestedDirichletMixture, ppm.InvertedBetaLiouvilleMixture
+NO_DIRECTION = "its data hold a row of zeros, which has no proportions"
+CANNOT_APPLY = {
+    "check_estimators_dtypes": NO_DIRECTION,
+    "check_sample_weights_pandas_series": NO_DIRECTION,
+    "check_sample_weights_not_an_array": NO_DIRECTION,
+}
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@parametrize_with_checks([ND(), IBL()], expected_failed_checks=lambda _: CANNOT_APPLY)
+def test_scikit_learns_own_checks(estimator, check):
+    check(estimator)
+
+
+def test_pipelines_grid_searches_and_pickles():
+    truth, x, _ = separated(0, 3, 6)
+    pipeline = make_pipeline(FunctionTransformer(np.exp), ND(tree=truth.tree, random_state=0))
+    search = GridSearchCV(pipeline, {"nesteddirichletmixture__n_components": [1, 2, 3]}, cv=2).fit(np.log(x))
+    assert search.best_estimator_[-1].n_components_ == 3
+    copy = pickle.loads(pickle.dumps(search.best_estimator_))
+    np.testing.assert_array_equal(copy.predict_proba(np.log(x)), search.predict_proba(np.log(x)))
+
+
+@pytest.mark.parametrize("positive", [False, True])
+def test_weights_equal_repeated_rows_from_the_same_start(positive):
+    x = separated(1, 2, 6, positive)[1][:300]
+    counts = np.random.default_rng(0).integers(0, 4, 300)
+    start = (IBL if positive else ND)(2, warm_start=True, tol=1e-9, random_state=0).fit(x)
+    weighted, repeated = (pickle.loads(pickle.dumps(start)) for _ in range(2))
+    weighted.fit(x, sample_weight=counts)
+    repeated.fit(x.repeat(counts, 0))
+    assert weighted.moves_.empty
+    np.testing.assert_allclose(weighted.concentration_, repeated.concentration_, rtol=1e-6)
+    assert weighted.score(x, sample_weight=counts) == pytest.approx(repeated.score(x.repeat(counts, 0)))
+    assert not np.allclose(weighted.concentration_, start.concentration_, rtol=1e-3)
+    with pytest.raises(ValueError, match="sample_weight has shape"):
+        weighted.fit(x, sample_weight=counts[1:])
+
+
+@pytest.mark.parametrize("method", ["variational", "em"])
+def test_one_seed_gives_one_fit(method):
+    x = separated(2, 3, 6, barely=True)[1][:500]
+    first = ND(5, method=method, random_state=7).fit(x)
+    np.testing.assert_array_equal(clone(first).fit(x).concentration_, first.concentration_)

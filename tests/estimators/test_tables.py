@@ -1,0 +1,164 @@
+import io
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.metrics import adjusted_rand_score
+
+import ppl_mixtures as ppm
+from tests.simulation import Truth
+
+ND, IBL = ppm.NestedDirichletMixture, ppm.InvertedBetaLiouvilleMixture
+NEWICK = "((fine_sand,silt,clay)mineral,(peat,roots)organic,water);"
+NAMES = ["fine sand", "silt", "clay", "peat", "roots", "water"]
+
+
+@pytest.fixture(scope="module")
+def table():
+    a = np.array([[40, 10, 20, 30, 10, 30, 50, 30], [10, 30, 20, 10, 30, 50, 40, 30.0]])
+    x, _ = Truth(ppm.Tree.from_newick(NEWICK), [0.6, 0.4], a).draw(300, np.random.default_rng(0))
+    return pd.DataFrame(x, columns=NAMES)
+
+
+@pytest.fixture(scope="module")
+def fit(table):
+    return ND(tree=NEWICK, random_state=0).fit(table)
+
+
+def read_back(table, **options):
+    return pd.read_csv(io.StringIO(table.to_csv(index=False, **options)))
+
+
+FORMS = {
+    "percent": (lambda t: t * 100, 1e-6),
+    "integer ppm": (lambda t: (t * 1e6).round().astype(int), 1e-3),
+    "rounded percent": (lambda t: (t * 100).round(2), 5e-3),
+    "float32": (lambda t: t.astype("float32"), 1e-4),
+    "nullable": (lambda t: t.astype("Float64"), 1e-6),
+    "polars": (lambda t: pl.DataFrame(t.to_dict("list")), 1e-6),
+    "reversed columns": (lambda t: t.iloc[:, ::-1], 1e-6),
+    "shouted names": (lambda t: t.rename(columns=lambda name: f" {name.upper()} "), 1e-6),
+    "array": (lambda t: t.to_numpy(), 1e-6),
+    "saved": (lambda t: read_back(t, lineterminator="\r\n"), 1e-6),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_every_form_of_a_table_gives_one_fit(table, fit, form):
+    change, tolerance = FORMS[form]
+    other = ND(tree=NEWICK, random_state=0).fit(change(table))
+    np.testing.assert_array_equal(other.predict(change(table)), fit.predict(table))
+    np.testing.assert_array_equal(fit.predict(change(table)), fit.predict(table))
+    np.testing.assert_allclose(np.sort(other.concentration_), np.sort(fit.concentration_), rtol=tolerance)
+
+
+def test_results_carry_the_names_in_the_tables_order(table):
+    fit = ND(2, tree=NEWICK, random_state=0).fit(table[["water", "peat", "silt", "clay"]])
+    assert list(fit.concentration_) == ["water", "peat", "silt", "clay", "mineral"]
+    assert list(fit.sample(2)[0]) == list(fit.feature_names_in_) == list(fit.detection_limit_.index)
+
+
+def test_empty_rows_change_nothing_and_stay_in_place(table, fit):
+    gappy = table.reindex([-1, *range(100), -2, *range(100, 300), -3])
+    other, empty = ND(tree=NEWICK, random_state=0).fit(gappy), gappy.index < 0
+    np.testing.assert_array_equal(other.concentration_, fit.concentration_)
+    np.testing.assert_array_equal(other.predict(gappy) == -1, empty)
+    np.testing.assert_array_equal(np.isnan(other.predict_proba(gappy)).any(1), empty)
+    np.testing.assert_array_equal(other.score_samples(gappy)[~empty], fit.score_samples(table))
+    assert other.score(gappy) == fit.score(table)
+
+
+def with_cell(table, value):
+    table = table.copy()
+    table.loc[17, "clay"] = value
+    return table
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda t: with_cell(t, -999), "(?s)(?=.*-999)(?=.*row 17)(?=.*'clay')"),
+        (lambda t: with_cell(t, np.inf), "(?s)(?=.*inf)(?=.*row 17)(?=.*'clay')"),
+        (lambda t: with_cell(t, np.nan), "(?s)(?=.*row 17)(?=.*'clay')"),
+        (lambda t: t.assign(site="north"), "'site'"),
+        (lambda t: read_back(t, decimal=","), "decimal"),
+        (lambda t: t.mul(t.index != 17, axis=0), "(?i)row 17"),
+        (lambda t: t.assign(gravel=t["silt"] ** 2), "'gravel'"),
+    ],
+)
+def test_a_bad_table_is_named_when_fitting_and_when_predicting(table, fit, change, message):
+    for call in (ND(tree=NEWICK).fit, fit.predict):
+        with pytest.raises(ValueError, match=message):
+            call(change(table))
+
+
+@pytest.mark.parametrize(
+    ("estimator", "change", "message"),
+    [
+        (ND, lambda t: t.assign(clay=0.0), "'clay'"),
+        (ND, lambda t: t.assign(total=t.sum(axis=1)), "'total'"),
+        (IBL, lambda t: (100 * t).round(1), "NestedDirichletMixture"),
+    ],
+)
+def test_a_table_that_cannot_be_fitted_is_named(table, estimator, change, message):
+    with pytest.raises(ValueError, match=message):
+        estimator().fit(change(table))
+
+
+@pytest.mark.parametrize("n_rows", range(1, 13))
+def test_rows_that_do_not_vary_are_refused(n_rows):
+    with pytest.raises(ValueError, match=r"vary|1 sample"):
+        ND(1).fit(np.tile([0.2, 0.3, 0.5], (n_rows, 1)))
+
+
+def assert_finite(fit, x):
+    assert all(np.isfinite(field).all() for field in fit._fit.parameters if field is not None)
+    assert np.isfinite(fit.score_samples(x)).all()
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("prior", ["weak", None])
+@pytest.mark.parametrize("size", [1, 2, 3, "auto"])
+def test_three_rows_with_a_constant_column_fit(size, prior):
+    x = np.array([[0.2, 0.3, 0.5], [0.2, 0.6, 0.2], [0.2, 0.1, 0.7]])
+    assert_finite(ND(size, prior=prior, random_state=0).fit(x), x)
+    assert_finite(IBL(size, prior=prior, random_state=0).fit(x * [1, 2, 7]), x)
+
+
+@pytest.mark.parametrize("size", [2, 3])
+@pytest.mark.parametrize("estimator", [ND, IBL])
+def test_a_component_that_collapses_on_duplicates_is_named(estimator, size):
+    x = np.vstack([np.random.default_rng(0).gamma(4, size=(20, 3)), np.tile([2, 3, 9.0], (10, 1))])
+    with pytest.warns(ConvergenceWarning, match="collapsed") as caught:
+        fit = estimator(size, random_state=0).fit(x)
+    assert_finite(fit, x)
+    assert any(
+        f"Component {fit.predict(x)[-1]} has collapsed onto 10.0 rows" in str(w.message) for w in caught
+    )
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("outlier", [1e-300, 1e-30, 1e6, 1e30])
+@pytest.mark.parametrize("estimator", [ND, IBL])
+def test_an_extreme_outlier_leaves_the_clusters_standing(table, fit, estimator, outlier):
+    x = with_cell(table.mul(np.random.default_rng(0).gamma(20, size=300), axis=0), outlier)
+    other = estimator(random_state=0).fit(x)
+    assert_finite(other, x)
+    assert adjusted_rand_score(fit.predict(table), other.predict(x)) > 0.9
+
+
+def test_the_olive_oils_are_used_whole():
+    oils = ppm.datasets.load_olive_oil()
+    fit = ND(9, tree=oils.tree, random_state=0).fit(oils.data)
+    assert fit.n_zeros_ == (oils.data == 0).sum(axis=None) > 0
+    assert adjusted_rand_score(oils.area, fit.predict(oils.data)) > 0.7
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_a_raw_table_of_code_metrics_ends_in_a_finite_fit(real_table):
+    x = real_table("nasa_cm1")
+    fit = IBL(max_components=3, random_state=0).fit(x)
+    assert_finite(fit, x)
+    assert fit.n_components_ == 3
