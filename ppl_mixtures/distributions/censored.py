@@ -55,14 +55,14 @@ class ZeroCensored(Distribution):
         if not isinstance(base, ContinuousFamily):
             raise ValueError(
                 f"ZeroCensored's `base` is a {type(base).__name__}; pass a DirichletTree, an "
-                "InvertedBetaLiouville or one of their special cases. Wrap a mixture's components, not the mixture."
+                "InvertedBetaLiouville or one of their special cases, such as a mixture's components."
             )
         self.base = base
         self.detection_limit = _one_each("detection_limit", detection_limit, base.tree.leaves)
         self.lost = _one_each("lost", lost, base.tree.branches)
         if self.detection_limit.ndim > 1:
             raise ValueError(
-                f"ZeroCensored's `detection_limit` has shape {self.detection_limit.shape}; give one limit a part."
+                f"ZeroCensored's `detection_limit` has shape {self.detection_limit.shape}; give one a part."
             )
         super().__init__(self._parameter_batch_shape(), base.event_shape, validate_args=validate_args)
 

@@ -112,16 +112,28 @@ def censored_direction(
     sibling_mass, limit = gaps.seen_mass + _pick(jnp.maximum(hidden - own, 0), gap_block), gaps.limit
     if closed:
         limit = limit * (1 + hidden[..., -1:] - rough) / jnp.maximum(1 - limit, 1e-3)
+    limit = limit / (limit + sibling_mass)
+    # At the root of a composition, a gap's share of the whole is itself a Beta, against all the rest.
+    whole = closed & (jnp.arange(layout.n_blocks) == layout.n_blocks - 1)
+    sign, base = jnp.where(whole, -1, 1), jnp.where(whole, blocks.total(a), seen_a)
+    at_whole, gap_base = whole[gap_block] & gaps.used, _pick(base, gap_block)
     zero = _given_zero(
-        gap_a, sibling_a, jnp.where(gap_lost > 0, gap_lost, STRAY_ZERO), limit / (limit + sibling_mass)
+        gap_a,
+        jnp.where(at_whole, gap_base - gap_a, sibling_a),
+        jnp.where(gap_lost > 0, gap_lost, STRAY_ZERO),
+        jnp.where(at_whole, gaps.limit, limit),
     )
 
     fill = sibling_mass * zero.odds
     per_block = by_block(jnp.stack([fill, (sibling_mass + fill) ** 2 * zero.noise, zero.elasticity]))
     fill, variance = layout.accumulate(per_block[:2])
-    # Gaps in one block are all likelier when their siblings' Gamma variate is large. Exact for small limits.
-    alone = zero.log_chance - gammaln(sibling_a + zero.elasticity) + gammaln(sibling_a)
-    together = gammaln(seen_a + per_block[2]) - gammaln(seen_a)
+
+    def tilt(sign: Array, base: Array, elasticity: Array) -> Array:
+        return sign * (gammaln(base + sign * elasticity) - gammaln(base))
+
+    # The gaps of one block depend on each other through what they are set against. Exact for small limits.
+    alone = zero.log_chance - tilt(jnp.where(at_whole, -1, 1), gap_base, zero.elasticity)
+    together = tilt(sign, base, per_block[2])
 
     mass = jnp.where(seen, gaps.mass + on_branches(fill), 1)
     kept = 1 / (1 + (a + 1) * on_branches(variance) / jnp.maximum(mass, 1e-9) ** 2)

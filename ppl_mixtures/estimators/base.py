@@ -169,7 +169,7 @@ class BaseMixture(PosteriorMixture, DensityMixin, BaseEstimator):
             concerns.append(
                 f"Component {component} has collapsed onto {sizes[component]:.1f} rows"
                 + (f" that agree exactly in {[names[entry] for entry in tied[:8]]}" if len(tied) else "")
-                + ", so its density means little; drop repeated rows, outliers or constant columns, or use "
-                "fewer components."
+                + ", so its density means little; drop repeated rows, outliers or constant columns, or "
+                "use fewer components."
             )
         return concerns

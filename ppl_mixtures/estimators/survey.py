@@ -43,8 +43,8 @@ def detection_limits(
         total = np.median(table.values[:: len(table.values) // 100_000 + 1].sum(1, dtype=float))
         if (too_high := np.flatnonzero(limits >= total)).size:
             raise ValueError(
-                f"detection_limit is {limits[too_high[0]]:g} for {columns.describe(too_high[0])}, but a row of X "
-                f"adds up to only about {total:g}; give the limit in the units of X."
+                f"detection_limit is {limits[too_high[0]]:g} for {columns.describe(too_high[0])}, but a "
+                f"row of X adds up to only about {total:g}; give the limit in the units of X."
             )
         limits = limits / total
     return np.where(np.isnan(limits), found.smallest, limits)

@@ -88,20 +88,21 @@ def maximize(family: Family, factors: Factors, sums: Sums, order: int = 1) -> Fa
     statistics = sums.log_proportions.copy()
     if scale is not None:
         statistics[:, -1] += sums.n * scale.log_gap
-        alpha, beta = mean.concentration[:, -2:].T
-        inverse_sums = np.maximum(sums.n - total_share(mean, sums), 0) / scale.mean
-        scale = update_scale(sums.n, alpha, beta, inverse_sums, *scale_prior(family))
     # Sums of log proportions are negative; those that stand in for rows with zeros might not be.
     statistics = np.minimum(statistics, 0)
     concentration = update_concentration(
         family.blocks, factors.concentration, sums.n, statistics, family.penalty, order
     )
+    if scale is not None:  # It must see the new alpha and beta: updated side by side, the three diverge.
+        alpha, beta = concentration.mean[:, -2:].T
+        inverse_sums = np.maximum(sums.n - total_share(mean, sums), 0) / scale.mean
+        scale = update_scale(sums.n, alpha, beta, inverse_sums, *scale_prior(family))
     weights, _ = update_weights(sums.n, np.ones(len(sums.n), bool), sums.n)
     return Factors(weights, concentration, scale, None if mean.lost is None else update_lost(mean.lost, sums))
 
 
 def objective(family: Family, factors: Factors, sums: Sums) -> float:
-    """The approximate evidence bound. It rests on an expansion, so it is no true bound and may fall a little."""
+    """The evidence bound. It rests on an expansion, so it is no true bound and may fall a little."""
     value = (
         sums.log_likelihood - factors.concentration.kl_from(family.penalty.shape, family.penalty.rate).sum()
     )

@@ -75,7 +75,7 @@ def total_share(parameters: Parameters, sums: Sums) -> np.ndarray:
 
 
 def scale_information(penalty: Penalty, shapes: np.ndarray, n: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The Fisher information on the log scale when alpha and beta follow it, and the rate at which they do."""
+    """The Fisher information on the log scale when alpha and beta follow it, and how fast they do."""
     size = shapes.sum(1)
     coupling = (n / size)[:, None] * shapes[:, ::-1] * [-1, 1]
     response = newton.Curvature.at(TOTAL_BLOCK, shapes, n, penalty).solve(coupling)

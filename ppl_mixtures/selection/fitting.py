@@ -79,7 +79,7 @@ def polish(search: Search, plan: Plan, rows: Rows, start: Parameters) -> Outcome
     else:
         summit = climb(rows, start, **settings)  # type: ignore[arg-type]
     parameters, sums, _ = summit.point
-    order = np.argsort(-parameters.weights, kind="stable")
+    order = np.lexsort([parameters.concentration.sum(1), -parameters.weights.round(9)])
     point = summit.point._replace(parameters=parameters.take(order), sums=sums.take(order))
     return Outcome(family, summit._replace(point=point))
 

@@ -112,5 +112,6 @@ def is_shorter(new: Candidate, old: Candidate) -> bool:
 
 
 def is_higher(new: Candidate, old: Candidate) -> bool:
-    """Whether to prefer `new` among fits of one size and tree."""
-    return (new.n_starved, -new.height) < (old.n_starved, -old.height - 5 * TOLERANCE)
+    """Whether to prefer `new` among fits of one size and tree. A collapse is neither sought nor undone."""
+    gain = min(new.point.objective - old.point.objective, new.height - old.height)
+    return (new.n_starved, -gain) < (old.n_starved, -5 * TOLERANCE)

@@ -6,19 +6,23 @@ import numpy as np
 
 from ppl_mixtures.inference.imputation import filled
 from ppl_mixtures.inference.start import from_memberships
-from ppl_mixtures.selection.search import Candidate, Search, is_shorter
+from ppl_mixtures.selection.search import TOLERANCE, Candidate, Search
 from ppl_mixtures.selection.tree_search import learn_tree
 from ppl_mixtures.selection.units import learn_units
 
 MAX_ROUNDS = 15
+FEW_COLUMNS = 32
+"""With more, a tree is built afresh only in the first round."""
 
 
 def relearn(search: Search, fit: Candidate, *, record: bool = True, enough: float = 5.0) -> Candidate:
     """Proposes structures under the current responsibilities until one saves under `enough` nats."""
-    for _ in range(MAX_ROUNDS * search.learns_structure):
-        if (rival := _propose(search, fit)) is None:
+    for attempt in range(MAX_ROUNDS * search.learns_structure):
+        if (rival := _propose(search, fit, attempt == 0 or fit.rows.values.shape[1] <= FEW_COLUMNS)) is None:
             break
-        better, gain = is_shorter(rival, fit), fit.length - rival.length
+        # A better tree may starve the components that stood in for it; later moves remove them.
+        gain = fit.length - rival.length
+        better = gain > 5 * TOLERANCE
         if record:
             search.note("relearn", (), rival, better)
         if better:
@@ -33,14 +37,16 @@ def refine(search: Search, fit: Candidate) -> Candidate:
     return relearn(replace(search, learn_tree=False), fit, enough=0.2) if search.learn_units else fit
 
 
-def _propose(search: Search, fit: Candidate) -> Candidate | None:
+def _propose(search: Search, fit: Candidate, afresh: bool) -> Candidate | None:
     rows, family, log_scale = fit.rows, fit.rows.family, fit.parameters.log_scale
     x = filled(rows, fit.memberships.argmax(1))
     shares = fit.memberships.T * rows.weights + 1e-12 / len(x)
     skew = 0.0 if log_scale is None else log_scale - shares @ np.log(x.sum(1)) / shares.sum(1)
     if search.learn_tree:
         family = replace(
-            family, tree=learn_tree(x, shares, family.penalty, family.tree), tree_is_learned=True
+            family,
+            tree=learn_tree(x, shares, family.penalty, family.tree, afresh=afresh),
+            tree_is_learned=True,
         )
     if search.learn_units:
         family = learn_units(family, x, shares, skew)

@@ -21,8 +21,8 @@ Topology = dict[Node, Block]
 MAX_COLUMNS = 2000
 SMALL_BLOCK = 16
 """Up to this many siblings, every local move is tried."""
-MOST_JOINED = 64
-"""Neighbour joining is tried up to this many leaves."""
+MOST_JOINED = 1000
+"""Neighbour joining, which is cubic, is tried up to this many leaves."""
 PAIR_CELLS = 5e8
 """Bounds rows x leaves^2, the cost of scoring all pairs, by leaving out rows beyond 2,000."""
 
@@ -32,15 +32,22 @@ def learn_tree(
     shares: Float[np.ndarray, "components rows"],
     penalty: Penalty,
     current: Tree,
+    *,
+    afresh: bool,
 ) -> Tree:
-    """The best tree found for rows without zeros, of which component `k` holds `shares[k]`."""
+    """The best tree found for rows without zeros, of which component `k` holds `shares[k]`.
+
+    Unless `afresh`, it only improves the current tree.
+    """
     stride = int(np.ceil(len(x) / max(2000, PAIR_CELLS / x.shape[1] ** 2)))
     x, shares = x[::stride], shares[:, ::stride]
     scorer = TreeScorer(x, shares, penalty)
     known = _topology(current)
-    starts = [known, _agglomerate(scorer)]
-    if len(scorer.leaves) <= MOST_JOINED:
-        starts.append(_join_neighbours(scorer.leaves, np.log(x), shares))
+    starts = [known]
+    if afresh:
+        starts.append(greedy := _agglomerate(scorer))
+        if len(greedy) > 1 and len(scorer.leaves) <= MOST_JOINED:
+            starts.append(_join_neighbours(scorer.leaves, np.log(x), shares))
     best = min(
         (_improve(scorer, dict(start)) for start in starts),
         key=lambda topology: round(sum(scorer.lengths(list(topology.values()))), 6),
@@ -49,7 +56,7 @@ def learn_tree(
 
 
 def _agglomerate(scorer: TreeScorer) -> Topology:
-    """Nests the pairs of the root's children that shorten the message most, several at a time if there are many."""
+    """Nests the pairs of the root's children that shorten the message most, several at once if many."""
     topology: Topology = {}
     roots = list(scorer.leaves)
     pair_sums = np.zeros((len(scorer.n), len(roots), len(roots)))
@@ -148,7 +155,11 @@ def _rewrites(topology: Topology, node: Node, changed: set[Node]) -> Iterator[Re
     small = len(block) <= SMALL_BLOCK
     if node in changed and small and len(block) > 2:
         yield from (((block,), _regroup(block, frozenset(pair))) for pair in combinations(block, 2))
-    for nest in block & topology.keys():
+    nests = {child for child in block if child in topology}
+    if not small and node in changed and len(nests) > 1:
+        inner = tuple(topology[nest] for nest in nests)
+        yield (*inner, block), ((block - nests).union(*inner),)
+    for nest in nests:
         if node not in changed and nest not in changed:
             continue
         inside, outside = topology[nest], block - {nest}

@@ -38,12 +38,16 @@ def test_second_order_shapes_stay_positive():
     assert (update_concentration(pair, wide, np.ones(1), -np.ones((1, 2)), ppm.Prior(), 2).shape > 0).all()
 
 
-def test_each_order_of_the_expansion_comes_closer_to_monte_carlo():
+def test_the_expansion_against_monte_carlo():
     q = factor([2, 3, 4], [40, 60, 50])
     a = np.random.default_rng(0).gamma(q.shape, 1 / q.rate, (1_000_000, 3))
     exact = np.mean(special.gammaln(a.sum(1)) - special.gammaln(a).sum(1))
-    first, second = (abs(expected_log_constant(BLOCK, q, order).item() - exact) for order in (1, 2))
-    assert second < 0.003 < 0.03 < first
+    first, second = (expected_log_constant(BLOCK, q, order).item() for order in (1, 2))
+    # The published second order leaves out this term of the Taylor series, and so stays below the truth.
+    slope = q.mean * (special.digamma(9) - special.digamma(q.mean))
+    left_out = (slope * (q.log_gap**2 + special.polygamma(1, q.shape))).sum() / 2
+    assert second < first < exact
+    assert second + left_out == pytest.approx(exact, abs=0.002)
 
 
 def test_gamma_kl_agrees_with_quadrature():

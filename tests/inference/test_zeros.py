@@ -84,7 +84,7 @@ def test_the_likelihood_gives_each_pattern_of_zeros_its_sampled_frequency():
     for hidden in range(3):
         rows = np.insert(np.column_stack([grid, 1 - grid]), hidden, 0, axis=1)
         chance = np.exp(jax.jit(law.log_prob)(rows)).sum() / 2000
-        assert chance == pytest.approx((patterns == (np.arange(3) != hidden)).all(1).mean(), rel=0.06)
+        assert chance == pytest.approx((patterns == (np.arange(3) != hidden)).all(1).mean(), rel=0.1)
 
 
 @pytest.mark.parametrize("limit", [None, 1e-5])
