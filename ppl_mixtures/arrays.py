@@ -25,8 +25,15 @@ def special(array: AnyArray) -> ModuleType:
 
 
 def trigamma(x: AnyArray) -> AnyArray:
-    """The derivative of digamma."""
-    return jax.scipy.special.polygamma(1, x) if isinstance(x, jax.Array) else scipy.special.zeta(2, x)
+    """The derivative of digamma. SciPy's is slow on long arrays, which take a recurrence and a series."""
+    if isinstance(x, jax.Array):
+        return jax.scipy.special.polygamma(1, x)
+    if np.size(x) < 100:
+        return scipy.special.zeta(2, x)
+    inverse = 1 / (x + 10)
+    square = inverse * inverse
+    series = 1 / 6 + square * (-1 / 30 + square * (1 / 42 + square * (-1 / 30 + square * 5 / 66)))
+    return sum(1 / np.square(x + i) for i in range(10)) + inverse + square * (0.5 + inverse * series)
 
 
 def sum_by_index(values: AnyArray, index: AnyArray, size: int) -> AnyArray:
