@@ -16,7 +16,8 @@ from ppl_mixtures.checks.target import Target
 WARM_UP = 25
 ACCEPTANCE = 0.85
 MOST_STEPS = 24
-THINNINGS = (1, 2, 4)
+LONGEST_CHAIN = 1000
+"""Thinning doubles up to this many transitions a chain, and at least to 4."""
 APART = 1.5
 """An R-hat that says that the chains are in different modes, which longer runs will not join."""
 DIVERGENCE = 1000.0
@@ -43,7 +44,7 @@ def sample(target: Target, gaussian: Gaussian, n_draws: int, random: np.random.G
     """Runs chains from the Gaussian. While they mix badly, it is refitted to them and they run longer."""
     length = -(-n_draws // CHAINS)
     starts = random.normal(size=(CHAINS, target.coordinates.size))
-    for thinning in THINNINGS:
+    for thinning in (2**power for power in range(max(4, LONGEST_CHAIN // length).bit_length())):
         noise, transitions = _run(target, gaussian, starts, length, thinning, random)
         parameters, _ = target.coordinates.parameters(gaussian.positions(noise))
         statistics = dict(zip(Transition._fields, map(np.array, zip(*transitions, strict=True)), strict=True))
@@ -78,7 +79,7 @@ def _run(
 ) -> tuple[Positions, list[Transition]]:
     """The chains warm up together, on one step size, and then run apart."""
     states, step_size = [_state(target, gaussian, start) for start in starts], 0.5
-    for sweep in range(WARM_UP * thinning):
+    for sweep in range(WARM_UP * min(thinning, 4)):
         states, moves = zip(*(_move(target, gaussian, s, step_size, random) for s in states), strict=True)  # type: ignore[assignment]
         excess = np.mean([move.acceptance_rate for move in moves]) - ACCEPTANCE
         step_size = min(step_size * np.exp(2 * excess / np.sqrt(1 + sweep)), np.pi / 2)
