@@ -11,6 +11,7 @@ from ppl_mixtures.trees import Tree
 # These load on first use, and with them scikit-learn, pandas, ArviZ and matplotlib.
 _MODULES = ("closed_form", "datasets", "models")
 _HOMES = {
+    "DirichletTreeMultinomialMixture": "estimators",
     "InvertedBetaLiouvilleMixture": "estimators",
     "NestedDirichletMixture": "estimators",
     "Prior": "inference.prior",

@@ -1,6 +1,12 @@
 """What people call: scikit-learn estimators that take tables, keep names and show progress."""
 
+from ppl_mixtures.estimators.counts import DirichletTreeMultinomialMixture
 from ppl_mixtures.estimators.mixtures import InvertedBetaLiouvilleMixture, NestedDirichletMixture
 from ppl_mixtures.estimators.saving import load
 
-__all__ = ["InvertedBetaLiouvilleMixture", "NestedDirichletMixture", "load"]
+__all__ = [
+    "DirichletTreeMultinomialMixture",
+    "InvertedBetaLiouvilleMixture",
+    "NestedDirichletMixture",
+    "load",
+]

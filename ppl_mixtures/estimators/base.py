@@ -10,23 +10,23 @@ from sklearn.base import BaseEstimator, DensityMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags, check_random_state
 
-from ppl_mixtures.estimators.posterior import PosteriorMixture
+from ppl_mixtures.estimators.hierarchy import HierarchicalMixture
 from ppl_mixtures.estimators.progress import Progress
 from ppl_mixtures.estimators.record import Record
 from ppl_mixtures.estimators.settings import CRITERIA, component_count, is_word, one_of, read_plan, read_prior
-from ppl_mixtures.estimators.survey import Survey, detection_limits, survey, weak_prior
+from ppl_mixtures.estimators.survey import detection_limits, survey, weak_prior
 from ppl_mixtures.inference.family import Family
-from ppl_mixtures.inference.rows import Rows
-from ppl_mixtures.selection.collapse import collapsed
+from ppl_mixtures.inference.rows import rows_of
+from ppl_mixtures.selection.collapse import tied_blocks
 from ppl_mixtures.selection.criteria import half_bic, message_length, tree_length
 from ppl_mixtures.selection.fitting import Outcome, Plan, fit_mixture, polish
 from ppl_mixtures.selection.search import Search
 from ppl_mixtures.selection.tree_search import MAX_COLUMNS
-from ppl_mixtures.tables import Columns, Table, check_fit_table, match_tree, read_table, read_weights
+from ppl_mixtures.tables import Columns, Table, check_fit_table, match_tree, read_weights
 from ppl_mixtures.trees import Tree
 
 
-class BaseMixture(PosteriorMixture, DensityMixin, BaseEstimator):
+class BaseMixture(HierarchicalMixture, DensityMixin, BaseEstimator):
     """Reads the table and the settings, runs the search, and keeps the record."""
 
     _composition: ClassVar[bool]
@@ -48,18 +48,17 @@ class BaseMixture(PosteriorMixture, DensityMixin, BaseEstimator):
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fits the mixture to the rows of an array or a DataFrame. A weight counts as that many rows."""
         plan = read_plan(self)
-        table = read_table(X)
+        table = self._read_table(X)
         weights = read_weights(sample_weight, table)
         tree = self._first_tree(table.columns)
-        check_fit_table(table, composition=self._composition, weights=weights)
+        self._check_table(table, weights)
         n_rows = len(table.values) if weights is None else np.count_nonzero(weights)
         if plan.size is not None and plan.size > n_rows:
             raise ValueError(
                 f"n_components={plan.size} is more than the {n_rows} rows of X; ask for fewer, or for 'auto'."
             )
 
-        found = survey(table, weights, self._composition)
-        family = self._first_family(table, tree, found)
+        family, n_zeros = self._first_family(table, tree, weights)
         with Progress(self.progress) as progress:
             search = Search(
                 check_random_state(self.random_state),
@@ -80,7 +79,7 @@ class BaseMixture(PosteriorMixture, DensityMixin, BaseEstimator):
             family,
             point.parameters,
             n_rows=float(len(table.values) if weights is None else weights.sum()),
-            n_zeros=found.n_zeros,
+            n_zeros=n_zeros,
             log_likelihood=float(point.sums.log_likelihood),
             message_length=message_length(family, point) + tree_length(family),
             bic=2 * half_bic(family, point),
@@ -119,18 +118,19 @@ class BaseMixture(PosteriorMixture, DensityMixin, BaseEstimator):
             )
         return Tree.flat(columns.names)
 
-    def _first_family(self, table: Table, tree: Tree, found: Survey) -> Family:
+    def _check_table(self, table: Table, weights: np.ndarray | None) -> None:
+        check_fit_table(table, composition=self._composition, weights=weights)
+
+    def _first_family(self, table: Table, tree: Tree, weights: np.ndarray | None) -> tuple[Family, int]:
+        """The family that the search starts from, and the number of zeros."""
+        found = survey(table, weights, self._composition)
         columns = table.columns if table.columns.named else Columns(tree.leaves, named=True)
         units = self._first_units(columns)
         prior = read_prior(self.prior)
         if is_word(self.prior, "weak") and not self._learns_units and (units is None or (units == 1).all()):
             prior = weak_prior(found)
-        return Family(
-            tree,
-            prior,
-            detection_limits(self.detection_limit, table, columns, found, self._composition),
-            units,
-        )
+        limits = detection_limits(self.detection_limit, table, columns, found, self._composition)
+        return Family(tree, prior, limits, units), found.n_zeros
 
     def _resume(
         self, search: Search, plan: Plan, family: Family, table: Table, weights: np.ndarray | None
@@ -146,7 +146,7 @@ class BaseMixture(PosteriorMixture, DensityMixin, BaseEstimator):
             and (search.learn_units or np.array_equal(family.units, last.units))
         ):
             return None
-        rows = Rows(replace(last, prior=family.prior, limits=family.limits), table.values, weights)
+        rows = rows_of(replace(last, prior=family.prior, limits=family.limits), table.values, weights)
         return polish(search, plan, rows, self._fit.parameters)
 
     def _concerns(self, plan: Plan) -> list[str]:
@@ -160,9 +160,7 @@ class BaseMixture(PosteriorMixture, DensityMixin, BaseEstimator):
         if plan.size is None and self.n_components_ >= self.max_components > 1:
             concerns.append(f"The search stopped at max_components={self.max_components}; raise it to go on.")
         sizes = record.n_rows * self.weights_
-        blocks = collapsed(
-            record.family.blocks, record.parameters.concentration, sizes, record.family.penalty
-        )
+        blocks = tied_blocks(record.family, record.parameters.concentration, sizes)
         names = [*self.tree_.branches, "alpha", "beta"]
         for component in np.flatnonzero(blocks.any(1) | (sizes < 1)):
             tied = np.flatnonzero(record.family.blocks.spread(blocks[component]))

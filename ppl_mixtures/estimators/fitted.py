@@ -12,7 +12,7 @@ from ppl_mixtures.distributions import Mixture
 from ppl_mixtures.distributions.censored import ZeroCensored
 from ppl_mixtures.estimators.record import Record
 from ppl_mixtures.estimators.settings import whole_number
-from ppl_mixtures.inference.rows import Rows
+from ppl_mixtures.inference.rows import Rows, rows_of
 from ppl_mixtures.inference.sweep import log_joints, normalize, responsibilities
 from ppl_mixtures.selection.search import Move
 from ppl_mixtures.tables import Table, read_table, read_weights
@@ -27,6 +27,7 @@ class FittedMixture:
 
     random_state: Any
     _record: Record
+    _read_table: Any = staticmethod(read_table)
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_record" in vars(self)
@@ -184,8 +185,8 @@ class FittedMixture:
         return draws, labels
 
     def _read(self, X: Any) -> tuple[Table, Rows]:
-        table = read_table(X, like=self._fit.columns)
-        return table, Rows(self._fit.family, table.values, once=True)
+        table = self._read_table(X, like=self._fit.columns)
+        return table, rows_of(self._fit.family, table.values, once=True)
 
     def _scores(self, rows: Rows) -> Float[np.ndarray, " rows"]:
         scores = np.empty(len(rows.values))

@@ -64,7 +64,7 @@ class NestedDirichletMixture(BaseMixture):
         progress: bool | None = None,
         random_state: Any = None,
     ) -> None:
-        vars(self).update(_arguments(locals()))
+        vars(self).update(constructor_arguments(locals()))
 
 
 class InvertedBetaLiouvilleMixture(BaseMixture):
@@ -106,7 +106,7 @@ class InvertedBetaLiouvilleMixture(BaseMixture):
         progress: bool | None = None,
         random_state: Any = None,
     ) -> None:
-        vars(self).update(_arguments(locals()))
+        vars(self).update(constructor_arguments(locals()))
 
     @property
     def units_(self) -> "pd.Series":
@@ -127,6 +127,6 @@ class InvertedBetaLiouvilleMixture(BaseMixture):
         return np.nan_to_num(per_column(self.units, columns, "units"), nan=1.0)
 
 
-def _arguments(given: dict[str, Any]) -> dict[str, Any]:
+def constructor_arguments(given: dict[str, Any]) -> dict[str, Any]:
     """A constructor's arguments, which scikit-learn wants stored untouched under their own names."""
     return {name: value for name, value in given.items() if name != "self"}

@@ -4,14 +4,17 @@ import json
 import os
 import uuid
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ppl_mixtures.estimators.base import BaseMixture
+from ppl_mixtures.estimators.counts import DirichletTreeMultinomialMixture
 from ppl_mixtures.estimators.mixtures import InvertedBetaLiouvilleMixture, NestedDirichletMixture
 from ppl_mixtures.estimators.record import Record
+from ppl_mixtures.inference.counts import CountFamily
 from ppl_mixtures.inference.family import Family, Parameters
 from ppl_mixtures.inference.prior import Prior
 from ppl_mixtures.selection.search import Move
@@ -19,7 +22,10 @@ from ppl_mixtures.tables import Columns
 from ppl_mixtures.trees import Tree
 
 FORMAT, VERSION = "ppl_mixtures fit", 1
-ESTIMATORS = {cls.__name__: cls for cls in (NestedDirichletMixture, InvertedBetaLiouvilleMixture)}
+ESTIMATORS = {
+    cls.__name__: cls
+    for cls in (NestedDirichletMixture, InvertedBetaLiouvilleMixture, DirichletTreeMultinomialMixture)
+}
 SUMMARY = ("n_rows", "n_zeros", "log_likelihood", "message_length", "bic", "converged", "history")
 
 
@@ -46,6 +52,8 @@ def save(estimator: BaseMixture, path: str | os.PathLike[str]) -> None:
         "summary": {key: getattr(record, key) for key in SUMMARY},
         "moves": [move._asdict() for move in record.moves],
     }
+    if isinstance(family, CountFamily):
+        content["total_count"] = family.total_count
     text = json.dumps(content, default=lambda value: value.tolist())
     if not path.parent.is_dir():
         raise FileNotFoundError(f"Cannot save to {path}: its folder does not exist.")
@@ -99,7 +107,8 @@ def _estimator(content: dict[str, Any]) -> BaseMixture:
         )
     mean, variance = content["log_total_moments"]
     prior = content["prior"] and Prior(**content["prior"])
-    family = Family(
+    kind = partial(CountFamily, total_count=content["total_count"]) if "total_count" in content else Family
+    family = kind(
         _tree(content["tree"]),
         prior,
         np.array(content["detection_limit"], float),

@@ -7,6 +7,8 @@ from typing import NamedTuple, Self
 import jax
 import numpy as np
 from jaxtyping import Float
+from numpyro.distributions import Distribution
+from scipy.special import betaln, gammaln
 
 from ppl_mixtures.arrays import namespace
 from ppl_mixtures.blocks import Blocks
@@ -36,12 +38,32 @@ class Parameters(NamedTuple):
 
 
 class Penalty(NamedTuple):
-    """A `Prior` with its defaults filled in. All zeros is maximum likelihood."""
+    """A `Prior` with its defaults filled in. All zeros is maximum likelihood.
+
+    A log concentration has the density `a^shape exp(-rate a) / (1 + a)^tail`: a Gamma's or a beta prime's.
+    """
 
     shape: float = 0.0
     rate: float = 0.0
     log_scale_mean: float = 0.0
     log_scale_precision: float = 0.0
+    tail: float = 0.0
+
+    def log_kernel(self, a: np.ndarray) -> np.ndarray:
+        return self.shape * np.log(a) - self.rate * a - self.tail * np.log1p(a)
+
+    def log_density(self, a: np.ndarray) -> np.ndarray:
+        if self.tail:
+            return self.log_kernel(a) - betaln(self.shape, self.tail - self.shape)
+        return self.log_kernel(a) + self.shape * np.log(self.rate) - gammaln(self.shape)
+
+    def slope(self, a: np.ndarray) -> np.ndarray:
+        """The log density's derivative in `log a`."""
+        return self.shape - self.rate * a - self.tail * a / (1 + a)
+
+    def bend(self, a: np.ndarray) -> np.ndarray:
+        """`-a^2` times its second derivative in `a`."""
+        return self.shape - self.tail * (a / (1 + a)) ** 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,7 +113,7 @@ class Family:
             return Penalty()
         return Penalty(self.prior.shape, self.prior.rate, self.scale_prior[0], 1 / self.scale_prior[1])
 
-    def components(self, parameters: Parameters) -> DirichletTree | InvertedBetaLiouville:
+    def components(self, parameters: Parameters) -> Distribution:
         """The components as one distribution. The parameters may have more axes in front, or be traced."""
         _, a, log_scale, _ = parameters
         if log_scale is None:

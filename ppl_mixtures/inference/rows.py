@@ -1,8 +1,8 @@
 """The rows of a table as chunks of statistics, in the few shapes that the pass is compiled for."""
 
 from collections.abc import Iterable, Iterator
-from functools import cached_property
-from typing import NamedTuple, Self
+from functools import cached_property, singledispatch
+from typing import Any, NamedTuple, Self
 
 import jax
 import numpy as np
@@ -71,15 +71,19 @@ class Rows:
         self.width = 2 * values.shape[1] - 2 if roomy else family.n_branches
         self._keep = not once and len(values) * self.width <= CACHE_CELLS
 
-        censored, most_zeros = [np.zeros(0, int)], 1
-        for slab in slabs(values):
-            if not values[slab].all():
-                zeros = (values[slab] == 0).sum(1)
-                censored.append(slab.start + np.flatnonzero(zeros))
-                most_zeros = max(most_zeros, int(zeros.max()))
-        self._censored = np.concatenate(censored)
+        self._censored, most_zeros = self._find_zeros()
         slots = max(4, 1 << (most_zeros - 1).bit_length())
         self._gap_slots: int = like._gap_slots if like else min(slots, values.shape[1] - 1)
+
+    def _find_zeros(self) -> tuple[np.ndarray, int]:
+        """The rows that have zeros, and the most that one has."""
+        censored, most_zeros = [np.zeros(0, int)], 1
+        for slab in slabs(self.values):
+            if not self.values[slab].all():
+                zeros = (self.values[slab] == 0).sum(1)
+                censored.append(slab.start + np.flatnonzero(zeros))
+                most_zeros = max(most_zeros, int(zeros.max()))
+        return np.concatenate(censored), most_zeros
 
     def subset(self, index: np.ndarray, weights: np.ndarray) -> Self:
         return type(self)(self.family, self.values[index], weights, roomy=self.roomy, like=self)
@@ -158,6 +162,12 @@ class Rows:
         jumps[: len(layout.jumps), renumber[:-1]] = renumber[layout.jumps]
         spare = np.arange(root, size - 1, dtype=np.int32)
         return Layout(np.concatenate([renumber[layout.block], spare]), jumps)
+
+
+@singledispatch
+def rows_of(family: Family, *arguments: Any, **options: Any) -> Rows:
+    """The kind of `Rows` that goes with a family."""
+    return Rows(family, *arguments, **options)
 
 
 def _chunk_size(rows: int, width: int) -> int:

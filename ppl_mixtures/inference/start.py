@@ -1,6 +1,7 @@
 """First guesses: clusters from k-means, and parameters from the clusters' moments."""
 
 import warnings
+from functools import singledispatch
 
 import numpy as np
 from jaxtyping import Float
@@ -8,7 +9,7 @@ from scipy.special import log_expit
 
 from ppl_mixtures.blocks import newton
 from ppl_mixtures.blocks.moments import match_moments
-from ppl_mixtures.inference.family import Family, Parameters
+from ppl_mixtures.inference.family import Parameters
 from ppl_mixtures.inference.imputation import filled
 from ppl_mixtures.inference.rows import Rows, log_proportions
 
@@ -17,10 +18,10 @@ Memberships = Float[np.ndarray, "rows components"]
 FIRST_LOSS = 0.01
 
 
-def coordinates(
-    family: Family, x: Float[np.ndarray, "rows leaves"], weights: Float[np.ndarray, " rows"]
-) -> Float[np.ndarray, "rows entries"]:
+@singledispatch
+def coordinates(rows: Rows) -> Float[np.ndarray, "rows entries"]:
     """The log branch proportions and the log total, each with weighted mean 0 and variance 1."""
+    family, x, weights = rows.family, filled(rows), rows.weights
     logs = log_proportions(family.tree.layout, x)
     if family.has_total:
         logs = np.column_stack([logs, np.log(x.sum(1))])
@@ -35,7 +36,7 @@ def k_means(rows: Rows, n_components: int, random: np.random.RandomState) -> Mem
     from sklearn.cluster import KMeans
     from sklearn.exceptions import ConvergenceWarning
 
-    points = coordinates(rows.family, filled(rows), rows.weights)
+    points = coordinates(rows)
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         clustering = KMeans(n_components, n_init=1, max_iter=20, tol=1e-3, random_state=random)
         memberships = np.eye(n_components)[clustering.fit_predict(points, sample_weight=rows.weights.copy())]
@@ -43,6 +44,15 @@ def k_means(rows: Rows, n_components: int, random: np.random.RandomState) -> Mem
     return memberships
 
 
+@singledispatch
+def stand_ins(
+    rows: Rows, parameters: Parameters, memberships: Memberships
+) -> Float[np.ndarray, "rows leaves"]:
+    """Standardized rows without zeros, from which to propose a tree or units."""
+    return filled(rows, memberships.argmax(1))
+
+
+@singledispatch
 def from_memberships(rows: Rows, memberships: Memberships, skew: np.ndarray | float = 0.0) -> Parameters:
     """Each cluster's own parameters: the method of moments, refined by Newton's method.
 

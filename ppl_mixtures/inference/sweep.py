@@ -1,12 +1,14 @@
 """One pass over the rows: the only part of a fit that reads all the data. It returns sums, which add up."""
 
 from collections.abc import Iterator
+from functools import singledispatch
 from typing import NamedTuple
 
 import jax
 import numpy as np
 from jaxtyping import Float
 
+from ppl_mixtures.blocks.counts import Cells, PerCell
 from ppl_mixtures.inference import censored_pass, complete_pass
 from ppl_mixtures.inference.complete_pass import ALPHA, BETA, BRANCHES, LIKELIHOOD, LOG_SCALE, OFFSET
 from ppl_mixtures.inference.family import Parameters
@@ -27,11 +29,15 @@ class Sums(NamedTuple):
     """The log likelihood's derivative in the log scale."""
     loss_slope: Float[np.ndarray, "components branches"] | None
     """The log likelihood's derivative in the logit of `lost`."""
+    cells: Cells | None = None
+    tallies: PerCell | None = None
+    """For counts: how many rows have each of the distinct cells."""
 
     def take(self, components: np.ndarray) -> "Sums":
         return jax.tree.map(lambda field: field[components] if np.ndim(field) else field, self)
 
 
+@singledispatch
 def summarize(
     rows: Rows, parameters: Parameters, *, temperature: float = 1.0, bonus: PerComponent | float = 0.0
 ) -> Sums:
@@ -84,6 +90,7 @@ def normalize(joint: Joint) -> tuple[Float[np.ndarray, " rows"], Joint]:
     return peak + np.log(evidence), odds / evidence
 
 
+@singledispatch
 def log_joints(rows: Rows, parameters: Parameters) -> Iterator[tuple[Positions, Joint]]:
     """`log weight + log density`, chunk by chunk, with the rows' positions."""
     log_weights = np.log(parameters.weights)

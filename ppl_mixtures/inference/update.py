@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import jax
 import numpy as np
-from scipy.special import betaln, digamma, expit, gammaln, logit, softmax
+from scipy.special import betaln, digamma, expit, logit, softmax
 
 from ppl_mixtures.blocks import Blocks, newton
 from ppl_mixtures.inference.family import LOSS_PRIOR, Family, Parameters, Penalty
@@ -26,6 +26,9 @@ def update(family: Family, parameters: Parameters, sums: Sums, reach: float = 1.
     blocks, penalty = family.blocks, family.penalty
     weights, a, log_scale, lost = parameters
     n = sums.n + GHOST_ROWS
+    weights = (1 - reach) * weights + reach * n / n.sum()
+    if sums.cells is not None and sums.tallies is not None:
+        return Parameters(weights, sums.cells.improve(a, sums.tallies, penalty, steps=1, reach=reach))
     target = sums.log_proportions + GHOST_ROWS * blocks.mean_log(a)
     if reach < 1:
         target += (1 - reach) * (newton.expected_sums(blocks, a, n, penalty) - target)
@@ -36,7 +39,7 @@ def update(family: Family, parameters: Parameters, sums: Sums, reach: float = 1.
     if lost is not None:
         lost = update_lost(lost, sums, reach)
     a = newton.mode(blocks, n, target, penalty, a)
-    return Parameters((1 - reach) * weights + reach * n / n.sum(), a, log_scale, lost)
+    return Parameters(weights, a, log_scale, lost)
 
 
 def update_lost(lost: np.ndarray, sums: Sums, reach: float = 1.0) -> np.ndarray:
@@ -121,8 +124,8 @@ def objective(family: Family, parameters: Parameters, sums: Sums) -> float:
     if lost is not None:
         value += log_loss_prior(lost[lost > 0]).sum()
     if family.prior is not None:
-        shape, rate, centre, precision = family.penalty
-        value += shape * np.log(rate * a).sum() - rate * a.sum() - a.size * gammaln(shape)
+        centre, precision = family.penalty.log_scale_mean, family.penalty.log_scale_precision
+        value += family.penalty.log_density(a).sum()
         if log_scale is not None:
             value += (np.log(precision / (2 * np.pi)) - precision * (log_scale - centre) ** 2).sum() / 2
     return float(value)
@@ -136,8 +139,8 @@ def gradient(family: Family, parameters: Parameters, sums: Sums) -> np.ndarray:
     """The objective's gradient in the coordinates of `flatten`."""
     weights, a, log_scale, lost = parameters
     penalty = family.penalty
-    excess = sums.log_proportions - newton.expected_sums(family.blocks, a, sums.n, penalty)
-    parts = [sums.n - sums.n.sum() * weights, (a * excess).ravel()]
+    excess = sums.log_proportions - sums.n[:, None] * family.blocks.mean_log(a)
+    parts = [sums.n - sums.n.sum() * weights, (a * excess + penalty.slope(a)).ravel()]
     if log_scale is not None:
         parts.append(sums.scale_slope - penalty.log_scale_precision * (log_scale - penalty.log_scale_mean))
     if lost is not None:

@@ -5,6 +5,7 @@ from jaxtyping import Bool
 
 from ppl_mixtures.blocks import Blocks, newton
 from ppl_mixtures.inference.climb import Point
+from ppl_mixtures.inference.counts import CountFamily
 from ppl_mixtures.inference.family import Family, Penalty
 from ppl_mixtures.inference.prior import Prior
 
@@ -18,10 +19,15 @@ def collapsed(
     return 2 * rate * blocks.total(a) > n[:, None] * (children - 1) / 2 + penalty.shape * children
 
 
+def tied_blocks(family: Family, a: newton.Entries, n: newton.Counts) -> Bool[np.ndarray, "components blocks"]:
+    """`collapsed` for a family. Counts have probabilities, which no precision can take past one."""
+    return collapsed(family.blocks, a, n, family.penalty) & (not isinstance(family, CountFamily))
+
+
 def windfall(family: Family, point: Point) -> float:
     """The log likelihood that collapsed blocks gain by being narrower than the same block over all rows."""
     blocks, a, n = family.blocks, point.parameters.concentration, point.sums.n
-    tied = collapsed(blocks, a, n, family.penalty)
+    tied = tied_blocks(family, a, n)
     if not tied.any():
         return 0.0
     pooled = newton.mode(blocks, n.sum()[None], point.sums.log_proportions.sum(0)[None], family.penalty)

@@ -10,7 +10,7 @@ from ppl_mixtures.inference import closed_form
 from ppl_mixtures.inference.climb import Summit, climb, evaluate
 from ppl_mixtures.inference.family import Family, Parameters
 from ppl_mixtures.inference.imputation import filled
-from ppl_mixtures.inference.rows import Rows
+from ppl_mixtures.inference.rows import Rows, rows_of
 from ppl_mixtures.inference.start import FIRST_LOSS, from_memberships
 from ppl_mixtures.selection.annealing import anneal, sweep_sizes
 from ppl_mixtures.selection.search import Candidate, Search, is_shorter
@@ -54,11 +54,11 @@ def fit_mixture(
         family = replace(family, units=first_units(sample, sample_weights))
     if family.has_total:
         family = family.centred_on(family.standardize(sample), sample_weights)
-    rows = Rows(family, sample, sample_weights, roomy=search.learn_tree)
+    rows = rows_of(family, sample, sample_weights, roomy=search.learn_tree)
     many_zeros = rows.n_censored * rows.width > CENSORED_CELLS
     best = _search_filled(search, plan, rows) if many_zeros else _search(search, plan, rows)
     if len(sample) < (len(values) if weights is None else np.count_nonzero(weights)):
-        return polish(search, plan, Rows(best.rows.family, values, weights), best.parameters)
+        return polish(search, plan, rows_of(best.rows.family, values, weights), best.parameters)
     family, summit = polish(search, plan, best.rows, best.parameters)
     lead_in = [] if plan.method == "closed_form" else best.history[:-1]
     return Outcome(family, summit._replace(history=[*lead_in, *summit.history]))

@@ -7,7 +7,6 @@ import numpy as np
 
 from ppl_mixtures.inference.climb import climb
 from ppl_mixtures.inference.family import Parameters
-from ppl_mixtures.inference.imputation import filled
 from ppl_mixtures.inference.rows import Rows
 from ppl_mixtures.inference.start import coordinates, from_memberships
 from ppl_mixtures.inference.sweep import summarize
@@ -41,7 +40,7 @@ def own_rows(rows: Rows, membership: np.ndarray) -> Rows | None:
 
 def cut_in_two(rows: Rows, parent: Parameters, cuts: Sequence[Cut]) -> Iterator[Parameters]:
     """Starts for the halves of the one component that these rows belong to."""
-    points = coordinates(rows.family, filled(rows), rows.weights)
+    points = coordinates(rows)
     for cut in cuts:
         side = cut(points, rows.weights)
         if side.any() and not side.all():
@@ -62,8 +61,8 @@ def propose_splits(search: Search, fit: Candidate, cuts: Sequence[Cut]) -> list[
             halves, sums, _ = climb(rows, start, tolerance=0.2, max_steps=20, on_step=search.on_step).point
             if sums.n.min() >= FEWEST_ROWS:
                 cost = (
-                    component_lengths(family, halves, sums.n).sum()
-                    - component_lengths(family, parent, whole.n)[0]
+                    component_lengths(family, halves, sums).sum()
+                    - component_lengths(family, parent, whole)[0]
                 )
                 options.append(Split(component, halves, sums.log_likelihood - whole.log_likelihood, cost))
         splits += sorted(options, key=_shortfall)[:1]

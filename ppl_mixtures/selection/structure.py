@@ -4,8 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ppl_mixtures.inference.imputation import filled
-from ppl_mixtures.inference.start import from_memberships
+from ppl_mixtures.inference.start import from_memberships, stand_ins
 from ppl_mixtures.selection.search import TOLERANCE, Candidate, Search
 from ppl_mixtures.selection.tree_search import learn_tree
 from ppl_mixtures.selection.units import learn_units
@@ -39,13 +38,13 @@ def refine(search: Search, fit: Candidate) -> Candidate:
 
 def _propose(search: Search, fit: Candidate, afresh: bool) -> Candidate | None:
     rows, family, log_scale = fit.rows, fit.rows.family, fit.parameters.log_scale
-    x = filled(rows, fit.memberships.argmax(1))
+    x = stand_ins(rows, fit.parameters, fit.memberships)
     shares = fit.memberships.T * rows.weights + 1e-12 / len(x)
     skew = 0.0 if log_scale is None else log_scale - shares @ np.log(x.sum(1)) / shares.sum(1)
     if search.learn_tree:
         family = replace(
             family,
-            tree=learn_tree(x, shares, family.penalty, family.tree, afresh=afresh),
+            tree=learn_tree(x, shares, family.penalty._replace(tail=0.0), family.tree, afresh=afresh),
             tree_is_learned=True,
         )
     if search.learn_units:

@@ -51,7 +51,7 @@ class TreeScorer:
         """Each block's share of the message. A block that is a child of another must come before it."""
         if new := [block for block in dict.fromkeys(blocks) if block not in self._lengths]:
             layout, a, sums = self._solve(new)
-            cost = block_lengths(layout, a, np.maximum(self.n, 1), self.penalty)
+            cost = block_lengths(newton.Curvature.at(layout, a, np.maximum(self.n, 1), self.penalty), a)
             cost += COLLAPSE * collapsed(layout, a, self.n, self.penalty) * self.n[:, None]
             lengths = (cost - newton.log_likelihood(layout, a, self.n, sums)).sum(0) + self.nest_length
             self._lengths.update(zip(new, lengths.tolist(), strict=True))

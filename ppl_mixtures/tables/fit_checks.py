@@ -1,6 +1,7 @@
 """What a fit must refuse, though a prediction need not."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 from jaxtyping import Float
@@ -10,6 +11,9 @@ from ppl_mixtures.tables.totals import ROUND_OFF, constant_total, total_column
 from ppl_mixtures.trees.names import listing
 
 Weights = Float[np.ndarray, " rows"] | None
+
+MOST_DENSE_CELLS = 10**7
+"""Larger tables of counts do not come from spreadsheets, and are not searched for totals."""
 
 
 def check_fit_table(table: Table, *, composition: bool, weights: Weights = None) -> None:
@@ -23,18 +27,33 @@ def check_fit_table(table: Table, *, composition: bool, weights: Weights = None)
     sample = _spread_sample(table.values, weights)
     _check_rows_vary(table, weights, sample, composition)
     _check_no_zero_column(table, weights)
+    _check_only_parts(table, weights, sample)
+    if not composition and (total := constant_total(sample)) is not None:
+        raise ValueError(
+            f"The rows of X all add up to {total:.5g}, rounding aside, so they are compositions and their "
+            "totals hold nothing to fit; use NestedDirichletMixture, or pass the amounts before they were "
+            "normalised."
+        )
+
+
+def check_count_table(table: Table, weights: Weights = None) -> None:
+    """The same for what `read_counts` returned. Counts need not vary, and a column may be all zero."""
+    totals = table.values.sum(1)
+    counted = np.flatnonzero(totals > 0 if weights is None else totals * weights)
+    if not len(counted):
+        raise ValueError("X has no counts: every row of positive weight is all zero; check how it was read.")
+    if np.prod(table.values.shape) <= MOST_DENSE_CELLS:
+        dense = replace(table, values=table.values.toarray())  # type: ignore[attr-defined]
+        _check_only_parts(dense, weights, _spread_sample(dense.values[counted], None))
+
+
+def _check_only_parts(table: Table, weights: Weights, sample: np.ndarray) -> None:
     _check_no_row_numbers(table)
     _check_no_total_row(table, weights)
     if (j := total_column(sample)) is not None:
         raise ValueError(
             f"In X, {table.columns.describe(j)} is the total of the others ({sample[0, j]:g} against their "
             f"{sample[0].sum() - sample[0, j]:g} in the first row), so it is not a part; drop it."
-        )
-    if not composition and (total := constant_total(sample)) is not None:
-        raise ValueError(
-            f"The rows of X all add up to {total:.5g}, rounding aside, so they are compositions and their "
-            "totals hold nothing to fit; use NestedDirichletMixture, or pass the amounts before they were "
-            "normalised."
         )
 
 

@@ -13,7 +13,7 @@ from ppl_mixtures.tables.text import to_numbers
 from ppl_mixtures.trees.names import numbered
 
 
-def read_table(X: Any, *, like: Columns | None = None) -> Table:
+def read_table(X: Any, *, like: Columns | None = None, zero_rows: bool = False) -> Table:
     """The finite, non-negative numbers of a table, or a ValueError that names the place and the remedy.
 
     Args:
@@ -21,6 +21,7 @@ def read_table(X: Any, *, like: Columns | None = None) -> Table:
             copied unless empty rows must go.
         like: The fitted columns, which become the table's. X is matched to them by name and reordered, or
             by position if either has no names.
+        zero_rows: Whether a row may be all zero.
 
     >>> table = read_table([[1, 3], [None, None], ["2.5", 0]])
     >>> table.values.tolist(), table.realign([7, 8], -1).tolist()
@@ -32,7 +33,7 @@ def read_table(X: Any, *, like: Columns | None = None) -> Table:
         source = tidy_header(source)
     columns = _columns(source, like)
     order = None if like is None else fitted_order(columns, like)
-    table = _without_empty_rows(Table(_values(source, columns), columns, None, source.index))
+    table = _without_empty_rows(Table(_values(source, columns), columns, None, source.index), zero_rows)
     if columns.named and source.labels_were_text and header_is_new and not (like and like.named):
         check_header_is_not_data(columns.names, table.values)
     if like is None or like is columns:
@@ -67,7 +68,7 @@ def _values(source: Source, columns: Columns) -> np.ndarray:
     return values
 
 
-def _without_empty_rows(table: Table) -> Table:
+def _without_empty_rows(table: Table, zero_rows: bool) -> Table:
     """Checks every cell. A clean chunk is told by its minimum and its row sums alone."""
     values, kept = table.values, None
     ones = np.ones(values.shape[1], values.dtype)
@@ -78,7 +79,7 @@ def _without_empty_rows(table: Table) -> Table:
             if chunk.min() >= 0 and sums.min() > 0 and sums.max() < np.inf:
                 continue
             empty = np.isnan(chunk).all(1)
-            fine = empty | ((chunk >= 0).all(1) & (sums > 0) & (sums < np.inf))
+            fine = empty | ((chunk >= 0).all(1) & ((sums > 0) | zero_rows) & (sums < np.inf))
             if not fine.all():
                 raise ValueError(_fault_in_row(table, rows.start + int(fine.argmin())))
             kept = np.ones(len(values), bool) if kept is None else kept

@@ -1,0 +1,127 @@
+"""Dirichlet-multinomial blocks, fitted from tallies of their distinct counts. NumPy, float64.
+
+With `(x)_c` the rising factorial, a row's counts `y` with block totals `Y` have the log probability
+`sum(log (a)_y) - sum(log (A)_Y)`, but for a multinomial coefficient. Zeros add nothing, and equal counts add
+equal terms, so all that matters is how many rows have each count in each slot.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from jaxtyping import Float, Int
+from scipy.special import digamma, gammaln
+
+from ppl_mixtures.arrays import sum_by_index, trigamma
+from ppl_mixtures.blocks.dirichlet import Blocks
+from ppl_mixtures.blocks.newton import MAX_CONCENTRATION, MIN_CONCENTRATION, Curvature, Entries, PerBlock
+
+PerCell = Float[np.ndarray, "components cells"]
+
+LARGE = 1e5
+"""From here on, differences of the gamma function come from Stirling's series, which does not cancel."""
+LEAST_INFORMATION = 0.25
+"""On a log concentration that the rows say nothing about: that of a prior with a standard deviation of 2."""
+
+
+class Prior(Protocol):
+    def log_kernel(self, a: np.ndarray) -> np.ndarray: ...
+    def slope(self, a: np.ndarray) -> np.ndarray: ...
+    def bend(self, a: np.ndarray) -> np.ndarray: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Cells:
+    """The distinct positive counts of each slot. Slots are the entries of the blocks, then their totals."""
+
+    blocks: Blocks
+    slot: Int[np.ndarray, " cells"]
+    count: Float[np.ndarray, " cells"]
+
+    def log_terms(self, a: Entries) -> PerCell:
+        """What a row adds to its log probability for each cell that it has."""
+        return np.where(self.slot < a.shape[1], 1, -1) * self._rising(a, 0)
+
+    def log_likelihood(self, a: Entries, tallies: PerCell) -> PerBlock:
+        entries, totals = self._by_slot(a, tallies, 0)
+        return self.blocks.total(entries) - totals
+
+    def gradient(self, a: Entries, tallies: PerCell) -> Entries:
+        entries, totals = self._by_slot(a, tallies, 1)
+        return entries - self.blocks.spread(totals)
+
+    def information(self, a: Entries, tallies: PerCell, prior: Prior) -> Curvature:
+        """The observed information at a mode, in the form of `newton.Curvature`."""
+        diagonal, z = self._bends(a, tallies, prior)
+        diagonal = np.maximum(diagonal, LEAST_INFORMATION)
+        slack = 1 - z * self.blocks.total(a**2 / diagonal)
+        least = LEAST_INFORMATION / self.blocks.total(diagonal)
+        return Curvature(self.blocks, diagonal / a**2, z, np.maximum(slack, least))
+
+    def improve(self, a: Entries, tallies: PerCell, prior: Prior, steps: int, reach: float = 1.0) -> Entries:
+        """Newton steps in `log a`. The posterior is not concave, so each block's step is bounded and checked."""
+        blocks = self.blocks
+
+        def height(a: Entries) -> PerBlock:
+            return self.log_likelihood(a, tallies) + blocks.total(prior.log_kernel(a))
+
+        here = height(a)
+        for _ in range(steps):
+            step = reach * self._newton_step(a, tallies, prior)
+            for _ in range(4):
+                trial = np.clip(a * np.exp(step), MIN_CONCENTRATION, MAX_CONCENTRATION)
+                there = height(trial)
+                if not (fell := there < here - 1e-6).any():
+                    break
+                step = np.where(blocks.spread(fell), step / 4, step)
+            gain = (there - here)[~fell].sum()
+            a, here = np.where(blocks.spread(fell), a, trial), np.where(fell, here, there)
+            if gain < 0.1:
+                break
+        return a
+
+    def _newton_step(self, a: Entries, tallies: PerCell, prior: Prior) -> Entries:
+        blocks = self.blocks
+        slope = a * self.gradient(a, tallies) + prior.slope(a)
+        diagonal, z = self._bends(a, tallies, prior)
+        diagonal = np.maximum(diagonal, 0) + np.maximum(-slope, 0) + 1e-12
+        # Sherman-Morrison's shared term moves the block's precision, which may be nearly free or run away.
+        share = a / diagonal
+        push = z * blocks.total(share * slope)
+        slack = 1 - z * blocks.total(share * a)
+        limit = np.abs(push) * blocks.total(share * a) / blocks.total(a)
+        shared = push / np.maximum(np.maximum(slack, limit), 1e-300)
+        return np.clip(slope / diagonal + share * blocks.spread(shared), -2, 2)
+
+    def _bends(self, a: Entries, tallies: PerCell, prior: Prior) -> "_Bends":
+        entries, totals = self._by_slot(a, tallies, 2)
+        return _Bends(prior.bend(a) - a**2 * entries, -totals)
+
+    def _by_slot(self, a: Entries, tallies: PerCell, order: int) -> tuple[Entries, PerBlock]:
+        sums = sum_by_index(tallies * self._rising(a, order), self.slot, a.shape[1] + self.blocks.size)
+        return sums[:, : a.shape[1]], sums[:, a.shape[1] :]
+
+    def _rising(self, a: Entries, order: int) -> PerCell:
+        """`log (x)_c` for each cell, or its first or second derivative in `x`."""
+        slots = np.hstack([a, self.blocks.total(a)])
+        function = (gammaln, digamma, trigamma)[order]
+        x = slots[:, self.slot]
+        values = function(x + self.count) - function(slots)[:, self.slot]
+        if slots.max() > LARGE:
+            large = x > LARGE
+            values[large] = _stirling(x[large], np.broadcast_to(self.count, x.shape)[large], order)
+        return values
+
+
+class _Bends(NamedTuple):
+    diagonal: Entries
+    z: PerBlock
+
+
+def _stirling(x: np.ndarray, c: np.ndarray, order: int) -> np.ndarray:
+    drop = c / (x * (x + c))  # 1 / x - 1 / (x + c)
+    if order == 0:
+        return (x - 0.5) * np.log1p(c / x) + c * np.log(x + c) - c - drop / 12
+    if order == 1:
+        return np.log1p(c / x) + drop * (0.5 + (1 / x + 1 / (x + c)) / 12)
+    return -drop * (1 + (1 / x + 1 / (x + c)) / 2)
