@@ -13,8 +13,10 @@ _MODULES = ("closed_form", "datasets", "models")
 _HOMES = {
     "DirichletTreeMultinomialMixture": "estimators",
     "InvertedBetaLiouvilleMixture": "estimators",
+    "MixtureClassifier": "estimators",
     "NestedDirichletMixture": "estimators",
     "Prior": "inference.prior",
+    "TreeFeatures": "estimators",
     "load": "estimators",
 }
 

@@ -13,7 +13,15 @@ from sklearn.utils import Tags, check_random_state
 from ppl_mixtures.estimators.hierarchy import HierarchicalMixture
 from ppl_mixtures.estimators.progress import Progress
 from ppl_mixtures.estimators.record import Record
-from ppl_mixtures.estimators.settings import CRITERIA, component_count, is_word, one_of, read_plan, read_prior
+from ppl_mixtures.estimators.settings import (
+    CRITERIA,
+    component_count,
+    first_tree,
+    is_word,
+    one_of,
+    read_plan,
+    read_prior,
+)
 from ppl_mixtures.estimators.survey import detection_limits, survey, weak_prior
 from ppl_mixtures.inference.family import Family
 from ppl_mixtures.inference.rows import rows_of
@@ -21,8 +29,7 @@ from ppl_mixtures.selection.collapse import tied_blocks
 from ppl_mixtures.selection.criteria import half_bic, message_length, tree_length
 from ppl_mixtures.selection.fitting import Outcome, Plan, fit_mixture, polish
 from ppl_mixtures.selection.search import Search
-from ppl_mixtures.selection.tree_search import MAX_COLUMNS
-from ppl_mixtures.tables import Columns, Table, check_fit_table, match_tree, read_weights
+from ppl_mixtures.tables import Columns, Table, check_fit_table, read_weights
 from ppl_mixtures.trees import Tree
 
 
@@ -48,22 +55,33 @@ class BaseMixture(HierarchicalMixture, DensityMixin, BaseEstimator):
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fits the mixture to the rows of an array or a DataFrame. A weight counts as that many rows."""
         plan = read_plan(self)
-        table = self._read_table(X)
-        weights = read_weights(sample_weight, table)
-        tree = self._first_tree(table.columns)
-        self._check_table(table, weights)
+        table, weights, family, n_zeros = self._prepare(X, sample_weight)
         n_rows = len(table.values) if weights is None else np.count_nonzero(weights)
         if plan.size is not None and plan.size > n_rows:
             raise ValueError(
                 f"n_components={plan.size} is more than the {n_rows} rows of X; ask for fewer, or for 'auto'."
             )
+        self._fit_table(plan, family, table, weights, n_zeros)
+        for message in self._concerns(plan):
+            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+        return self
 
-        family, n_zeros = self._first_family(table, tree, weights)
+    def _prepare(self, X: Any, sample_weight: Any) -> tuple[Table, np.ndarray | None, Family, int]:
+        """Reads and checks a whole table. A classifier fits each class's rows from the one family."""
+        table = self._read_table(X)
+        weights = read_weights(sample_weight, table)
+        tree = first_tree(self.tree, table.columns)
+        self._check_table(table, weights)
+        return table, weights, *self._first_family(table, tree, weights)
+
+    def _fit_table(
+        self, plan: Plan, family: Family, table: Table, weights: np.ndarray | None, n_zeros: int
+    ) -> None:
         with Progress(self.progress) as progress:
             search = Search(
                 check_random_state(self.random_state),
                 component_count("max_components", self.max_components),
-                learn_tree=is_word(self.tree, "learn") and len(tree.leaves) > 2,
+                learn_tree=is_word(self.tree, "learn") and len(family.tree.leaves) > 2,
                 learn_units=self._learns_units,
                 criterion=CRITERIA[one_of("criterion", self.criterion, CRITERIA)],
                 on_step=progress.update,
@@ -87,9 +105,6 @@ class BaseMixture(HierarchicalMixture, DensityMixin, BaseEstimator):
             history=history,
             moves=search.moves,
         )
-        for message in self._concerns(plan):
-            warnings.warn(message, ConvergenceWarning, stacklevel=2)
-        return self
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> np.ndarray:
         """Fits the mixture, and returns each row's likeliest component."""
@@ -107,16 +122,6 @@ class BaseMixture(HierarchicalMixture, DensityMixin, BaseEstimator):
 
     def _first_units(self, columns: Columns) -> np.ndarray | None:
         return None
-
-    def _first_tree(self, columns: Columns) -> Tree:
-        if not is_word(self.tree, "learn"):
-            return match_tree(self.tree, columns)
-        if len(columns.names) > MAX_COLUMNS:
-            raise ValueError(
-                f"tree='learn' takes up to {MAX_COLUMNS:,} columns, and X has {len(columns.names):,}; pass "
-                "tree='flat' or a tree of your own, or merge the rarest columns."
-            )
-        return Tree.flat(columns.names)
 
     def _check_table(self, table: Table, weights: np.ndarray | None) -> None:
         check_fit_table(table, composition=self._composition, weights=weights)
@@ -143,7 +148,7 @@ class BaseMixture(HierarchicalMixture, DensityMixin, BaseEstimator):
             table.columns == self._fit.columns
             and plan.size in (None, self.n_components_)
             and (search.learn_tree or family.tree == last.tree)
-            and (search.learn_units or np.array_equal(family.units, last.units))
+            and (search.learn_units or np.all(family.units == last.units))
         ):
             return None
         rows = rows_of(replace(last, prior=family.prior, limits=family.limits), table.values, weights)
@@ -154,8 +159,8 @@ class BaseMixture(HierarchicalMixture, DensityMixin, BaseEstimator):
         record, concerns = self._fit, []
         if not record.converged:
             concerns.append(
-                f"The fit did not converge in {len(record.history)} steps; raise max_iter or tol, or use fewer "
-                "components."
+                f"The fit did not converge in {len(record.history)} steps; raise max_iter or tol, or use "
+                "fewer components."
             )
         if plan.size is None and self.n_components_ >= self.max_components > 1:
             concerns.append(f"The search stopped at max_components={self.max_components}; raise it to go on.")

@@ -39,7 +39,7 @@ def share_moments(tree: Tree, values: Values, members: Members) -> tuple[PerClus
 def contrast_table(
     tree: Tree, members: Members, estimate: Values, draws: Values, level: float
 ) -> "pd.DataFrame":
-    """The table of `HierarchicalMixture.contrasts`. A lone cluster has no others, so their columns are NaN."""
+    """The table of `HierarchicalMixture.contrasts`. A lone cluster has NaN for its others."""
     import pandas as pd
 
     n_clusters = members.shape[1]

@@ -9,6 +9,9 @@ import numpy as np
 from ppl_mixtures.inference.prior import Prior
 from ppl_mixtures.selection.criteria import half_bic, message_length
 from ppl_mixtures.selection.fitting import Plan
+from ppl_mixtures.selection.tree_search import MAX_COLUMNS
+from ppl_mixtures.tables import Columns, match_tree
+from ppl_mixtures.trees import Tree
 
 MAX_COMPONENTS = 1000
 METHODS = ("variational", "em", "closed_form")
@@ -40,6 +43,18 @@ def component_count(name: str, value: Any, otherwise: str = "") -> int:
             "inside each cluster."
         )
     return count
+
+
+def first_tree(tree: Any, columns: Columns) -> Tree:
+    """The user's tree on these columns, or the flat one from which a tree is learned."""
+    if not is_word(tree, "learn"):
+        return match_tree(tree, columns)
+    if len(columns.names) > MAX_COLUMNS:
+        raise ValueError(
+            f"tree='learn' takes up to {MAX_COLUMNS:,} columns, and X has {len(columns.names):,}; pass "
+            "tree='flat' or a tree of your own, or merge the rarest columns."
+        )
+    return Tree.flat(columns.names)
 
 
 def read_prior(prior: Any) -> Prior | None:

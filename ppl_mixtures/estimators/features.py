@@ -1,0 +1,180 @@
+"""Features from every level of a tree of parts."""
+
+from dataclasses import replace
+from numbers import Real
+from typing import Any, Self
+
+import jax
+import numpy as np
+from jaxtyping import Float, Int
+from scipy import sparse
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.utils import Tags
+from sklearn.utils.multiclass import type_of_target
+from sklearn.utils.validation import _check_feature_names_in, check_is_fitted
+
+from ppl_mixtures.blocks import newton
+from ppl_mixtures.distributions import DirichletTree, bhattacharyya_distance, pairwise
+from ppl_mixtures.estimators.contrasts import parent_names
+from ppl_mixtures.estimators.labels import read_labels
+from ppl_mixtures.estimators.settings import first_tree, is_word, one_of, whole_number
+from ppl_mixtures.estimators.survey import detection_limits, survey, weak_prior
+from ppl_mixtures.inference.family import Family
+from ppl_mixtures.inference.imputation import filled
+from ppl_mixtures.inference.rows import Rows, log_proportions
+from ppl_mixtures.selection.search import FEWEST_ROWS
+from ppl_mixtures.selection.tree_search import learn_tree
+from ppl_mixtures.tables import Columns, Table, read_table
+
+STAND_IN = 0.65
+"""A zero is read as this fraction of its detection limit."""
+TILE = 128
+"""The kernel is computed in squares of this side, so that it compiles once and its memory is bounded."""
+
+
+class TreeFeatures(TransformerMixin, BaseEstimator):
+    """Turns each row into the log share that each branch of a tree has of its parent, coarsest first.
+
+    These are the Dirichlet tree's sufficient statistics, so a linear classifier on them can match the Bayes
+    rule between any two such laws. A zero is read as 0.65 of its detection limit.
+
+    Args:
+        tree: As in `NestedDirichletMixture`. "learn" finds the tree that best describes the rows within
+            each class, or all of them as one class if `fit` gets no labels or a continuous target.
+        max_depth: The deepest level to use; 1 is the root's children. By default all.
+        log: Whether to take the logs of the shares.
+        detection_limit: As in `NestedDirichletMixture`.
+
+    Attributes:
+        tree_: The tree, with its leaves in the table's column order.
+        depths_: Each feature's level.
+
+    >>> features = TreeFeatures("((a,b)L,c);", log=False).fit([[1, 3, 4], [2, 2, 1]])
+    >>> features.get_feature_names_out().tolist(), features.transform([[1, 3, 4]]).round(2).tolist()
+    (['c/total', 'L/total', 'a/L', 'b/L'], [[0.5, 0.5, 0.25, 0.75]])
+    """
+
+    def __init__(
+        self,
+        tree: Any = "learn",
+        *,
+        max_depth: int | None = None,
+        log: bool = True,
+        detection_limit: Any = None,
+    ) -> None:
+        self.tree, self.max_depth, self.log, self.detection_limit = tree, max_depth, log, detection_limit
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.positive_only = tags.input_tags.sparse = True
+        return tags
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Learns or matches the tree, and notes the detection limits. Sparse matrices are made dense."""
+        deepest = np.inf if self.max_depth is None else whole_number("max_depth", self.max_depth, ", or None")
+        one_of("log", self.log, (True, False))
+        table = _read(X)
+        family, groups = self._first_family(table), _groups(y, table)
+        x, shares = filled(Rows(family, table.values), groups), np.eye(groups.max() + 1)[groups].T
+        if is_word(self.tree, "learn") and x.shape[1] > 2:
+            family = replace(family, tree=learn_tree(x, shares, family.penalty, family.tree, afresh=True))
+        layout, sizes = family.tree.layout, shares.sum(1)
+        depths = layout.path_sums(np.ones(family.n_branches)).astype(int)
+        self._columns, self._family, self.tree_ = table.columns, family, family.tree
+        self._branches = np.lexsort([layout.block, depths])[: np.count_nonzero(depths <= deepest)]
+        self.depths_ = depths[self._branches]
+
+        a = newton.mode(family.blocks, sizes, shares @ log_proportions(layout, x), family.penalty)
+        self._precision = family.blocks.spread(np.exp(sizes @ np.log(family.blocks.total(a)) / sizes.sum()))
+        self._sample = self._log_shares(table.values[:: -(-len(x) // TILE)])
+        return self
+
+    @property
+    def n_features_in_(self) -> int:
+        """The number of columns."""
+        check_is_fitted(self)
+        return len(self._columns.names)
+
+    @property
+    def feature_names_in_(self) -> np.ndarray:
+        """The names of the columns, if they had any."""
+        check_is_fitted(self)
+        if not self._columns.named:
+            raise AttributeError("The fitted table had no column names.")
+        return np.array(self._columns.names, object)
+
+    def transform(self, X: Any) -> Float[np.ndarray, "rows features"]:
+        """The features, which are finite but for the NaN of a wholly empty row."""
+        table, logs = self._read_logs(X)
+        logs = logs[:, self._branches]
+        return table.realign(logs if self.log else np.exp(logs), np.nan)
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """Names such as `log(oleic/monounsaturated)`. The root is called `total`."""
+        given, tree = _check_feature_names_in(self, input_features, generate_names=False), self.tree_
+        branches = tree.branches if given is None else (*given, *tree.nests)
+        parents, form = parent_names(tree), "log({}/{})" if self.log else "{}/{}"
+        return np.array([form.format(branches[i], parents[i]) for i in self._branches], object)
+
+    def kernel(self, X: Any, Y: Any = None, *, gamma: Any = "scale") -> Float[np.ndarray, "rows others"]:
+        """`exp(-gamma * Bhattacharyya distance)` between the rows of X and of Y, or of X, for an SVM.
+
+        A row stands for the Dirichlet tree that has its shares as means, and at each node the precision
+        found within the classes. Levels below `max_depth` do not count. Since all rows have the same
+        precisions, the kernel is positive definite for any `gamma`.
+
+        Args:
+            gamma: 1 gives `bhattacharyya_kernel`. "scale" is one over the mean distance among fitted rows.
+        """
+        table, logs = self._read_logs(X)
+        others, other_logs = (table, logs) if Y is None else self._read_logs(Y)
+        if is_word(gamma, "scale"):
+            gamma = 1 / (self._distances(self._sample, self._sample).mean() or 1)
+        elif not (isinstance(gamma, Real) and 0 < float(gamma) < np.inf):
+            raise ValueError(f"gamma={gamma!r} is not allowed; give a positive number, or 'scale'.")
+        kernel = np.exp(-gamma * self._distances(logs, other_logs))
+        return table.realign(others.realign(kernel.T, np.nan).T, np.nan)
+
+    def _first_family(self, table: Table) -> Family:
+        """A column that is all zero, as a rare part may be in one fold, takes the lowest limit of all."""
+        tree, found = first_tree(self.tree, table.columns), survey(table, None, composition=True)
+        limits = detection_limits(self.detection_limit, table, Columns(tree.leaves, True), found, True)
+        return Family(tree, weak_prior(found), np.where(limits < np.inf, limits, limits.min()))
+
+    def _read_logs(self, X: Any) -> tuple[Table, Float[np.ndarray, "rows branches"]]:
+        check_is_fitted(self)
+        table = _read(X, self._columns)
+        return table, self._log_shares(table.values)
+
+    def _log_shares(self, values: np.ndarray) -> Float[np.ndarray, "rows branches"]:
+        x = self._family.standardize(values)
+        return log_proportions(self.tree_.layout, np.where(x > 0, x, STAND_IN * self._family.limits))
+
+    def _distances(self, logs: np.ndarray, other_logs: np.ndarray) -> Float[np.ndarray, "rows others"]:
+        used = np.isin(np.arange(logs.shape[1]), self._branches)
+
+        def tiles(logs: np.ndarray) -> list[DirichletTree]:
+            a = np.where(used, self._precision * np.exp(logs), 1.0)
+            padded = np.resize(a, (-(-len(a) // TILE), TILE, a.shape[1]))
+            return [DirichletTree(tile, self.tree_) for tile in padded]
+
+        with jax.enable_x64(True):
+            columns = tiles(other_logs)
+            grid = [
+                [np.asarray(pairwise(bhattacharyya_distance, p, q)) for q in columns] for p in tiles(logs)
+            ]
+        return np.block(grid)[: len(logs), : len(other_logs)]
+
+
+def _read(X: Any, like: Columns | None = None) -> Table:
+    return read_table(X.toarray() if sparse.issparse(X) else X, like=like)
+
+
+def _groups(y: Any, table: Table) -> Int[np.ndarray, " rows"]:
+    """The classes within which the tree is judged. Those too small to fit join the largest."""
+    labels = None if y is None or np.asarray(y).shape[1:] > (1,) else read_labels(y, table)
+    if labels is None or type_of_target(labels) == "continuous":
+        return np.zeros(len(table.values), int)
+    codes = np.unique(labels, return_inverse=True)[1]
+    sizes = np.bincount(codes)
+    return np.unique(np.where(sizes[codes] < FEWEST_ROWS, sizes.argmax(), codes), return_inverse=True)[1]
