@@ -9,7 +9,7 @@ from ppl_mixtures.distributions.censored import ZeroCensored
 from ppl_mixtures.trees import Tree
 
 # These load on first use, and with them scikit-learn, pandas, ArviZ and matplotlib.
-_MODULES = ("closed_form", "datasets", "models")
+_MODULES = ("closed_form", "datasets", "models", "plots")
 _HOMES = {
     "DirichletTreeMultinomialMixture": "estimators",
     "InvertedBetaLiouvilleMixture": "estimators",

@@ -25,14 +25,23 @@ def parent_names(tree: Tree) -> list[str]:
     return [nodes[parent] for parent in tree.parents]
 
 
+def mean_shares(tree: Tree, a: Float[np.ndarray, "*batch branches"]) -> Float[np.ndarray, "*batch branches"]:
+    """Each branch's mean share of its parent."""
+    blocks = Blocks(tree.layout.block, tree.layout.n_blocks)
+    return a / blocks.spread(blocks.total(a))
+
+
+def interval(draws: Float[np.ndarray, "draws *shape"], level: float) -> Float[np.ndarray, "2 *shape"]:
+    """The ends of the equal-tailed interval."""
+    return np.quantile(draws, [(1 - level) / 2, (1 + level) / 2], axis=0)
+
+
 def share_moments(tree: Tree, values: Values, members: Members) -> tuple[PerCluster, PerCluster]:
     """The mean and variance, over a cluster's rows, of each branch's share of its parent."""
     weights, a = values
-    blocks = Blocks(tree.layout.block, tree.layout.n_blocks)
-    total = blocks.spread(blocks.total(a))
-    shares, mixing = a / total, weights[..., None, :] * members.T
+    shares, mixing = mean_shares(tree, a), weights[..., None, :] * members.T
     mixing /= mixing.sum(-1, keepdims=True)
-    mean, within = mixing @ shares, mixing @ (shares * (1 - shares) / (total + 1))
+    mean, within = mixing @ shares, mixing @ (shares * (1 - shares) / (a / shares + 1))
     return mean, within + np.maximum(mixing @ shares**2 - mean**2, 0)
 
 
@@ -49,7 +58,7 @@ def contrast_table(
     drawn, drawn_rest = (share_moments(tree, draws, group)[0] for group in (members, others))
 
     def with_interval(name: str, value: PerCluster, samples: PerCluster) -> dict[str, PerCluster]:
-        low, high = np.quantile(samples, [(1 - level) / 2, (1 + level) / 2], axis=0)
+        low, high = interval(samples, level)
         return {name: value, f"{name}_low": low, f"{name}_high": high}
 
     numbers = {

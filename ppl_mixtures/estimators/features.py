@@ -21,7 +21,7 @@ from ppl_mixtures.estimators.settings import first_tree, is_word, one_of, whole_
 from ppl_mixtures.estimators.survey import detection_limits, survey, weak_prior
 from ppl_mixtures.inference.family import Family
 from ppl_mixtures.inference.imputation import filled
-from ppl_mixtures.inference.rows import Rows, log_proportions
+from ppl_mixtures.inference.rows import Rows, logs_of
 from ppl_mixtures.selection.search import FEWEST_ROWS
 from ppl_mixtures.selection.tree_search import learn_tree
 from ppl_mixtures.tables import Columns, Table, read_table
@@ -36,7 +36,8 @@ class TreeFeatures(TransformerMixin, BaseEstimator):
     """Turns each row into the log share that each branch of a tree has of its parent, coarsest first.
 
     These are the Dirichlet tree's sufficient statistics, so a linear classifier on them can match the Bayes
-    rule between any two such laws. A zero is read as 0.65 of its detection limit.
+    rule between any two such laws. A zero is read as 0.65 of its detection limit, also in a row that is
+    all zero; such rows do not count in `fit`.
 
     Args:
         tree: As in `NestedDirichletMixture`. "learn" finds the tree that best describes the rows within
@@ -74,7 +75,10 @@ class TreeFeatures(TransformerMixin, BaseEstimator):
         deepest = np.inf if self.max_depth is None else whole_number("max_depth", self.max_depth, ", or None")
         one_of("log", self.log, (True, False))
         table = _read(X)
-        family, groups = self._first_family(table), _groups(y, table)
+        if not (present := table.values.any(1)).any():
+            raise ValueError("X is all zero, so it has no shares; check how it was read or filtered.")
+        groups, table = _groups(y, table, present), Table(table.values[present], table.columns)
+        family = self._first_family(table)
         x, shares = filled(Rows(family, table.values), groups), np.eye(groups.max() + 1)[groups].T
         if is_word(self.tree, "learn") and x.shape[1] > 2:
             family = replace(family, tree=learn_tree(x, shares, family.penalty, family.tree, afresh=True))
@@ -84,7 +88,7 @@ class TreeFeatures(TransformerMixin, BaseEstimator):
         self._branches = np.lexsort([layout.block, depths])[: np.count_nonzero(depths <= deepest)]
         self.depths_ = depths[self._branches]
 
-        a = newton.mode(family.blocks, sizes, shares @ log_proportions(layout, x), family.penalty)
+        a = newton.mode(family.blocks, sizes, shares @ logs_of(layout, x).proportions.T, family.penalty)
         self._precision = family.blocks.spread(np.exp(sizes @ np.log(family.blocks.total(a)) / sizes.sum()))
         self._sample = self._log_shares(table.values[:: -(-len(x) // TILE)])
         return self
@@ -147,8 +151,8 @@ class TreeFeatures(TransformerMixin, BaseEstimator):
         return table, self._log_shares(table.values)
 
     def _log_shares(self, values: np.ndarray) -> Float[np.ndarray, "rows branches"]:
-        x = self._family.standardize(values)
-        return log_proportions(self.tree_.layout, np.where(x > 0, x, STAND_IN * self._family.limits))
+        x = values / np.maximum(values.sum(1, keepdims=True, dtype=float), np.finfo(float).tiny)
+        return logs_of(self.tree_.layout, np.where(x > 0, x, STAND_IN * self._family.limits)).proportions.T
 
     def _distances(self, logs: np.ndarray, other_logs: np.ndarray) -> Float[np.ndarray, "rows others"]:
         used = np.isin(np.arange(logs.shape[1]), self._branches)
@@ -167,14 +171,14 @@ class TreeFeatures(TransformerMixin, BaseEstimator):
 
 
 def _read(X: Any, like: Columns | None = None) -> Table:
-    return read_table(X.toarray() if sparse.issparse(X) else X, like=like)
+    return read_table(X.toarray() if sparse.issparse(X) else X, like=like, zero_rows=True)
 
 
-def _groups(y: Any, table: Table) -> Int[np.ndarray, " rows"]:
-    """The classes within which the tree is judged. Those too small to fit join the largest."""
-    labels = None if y is None or np.asarray(y).shape[1:] > (1,) else read_labels(y, table)
+def _groups(y: Any, table: Table, present: np.ndarray) -> Int[np.ndarray, " rows"]:
+    """The classes of the present rows, within which the tree is judged. Tiny ones join the largest."""
+    labels = None if y is None or np.asarray(y).shape[1:] > (1,) else read_labels(y, table)[present]
     if labels is None or type_of_target(labels) == "continuous":
-        return np.zeros(len(table.values), int)
+        return np.zeros(present.sum(), int)
     codes = np.unique(labels, return_inverse=True)[1]
     sizes = np.bincount(codes)
     return np.unique(np.where(sizes[codes] < FEWEST_ROWS, sizes.argmax(), codes), return_inverse=True)[1]

@@ -19,11 +19,10 @@ from ppl_mixtures.distributions import (
 )
 from ppl_mixtures.estimators.contrasts import contrast_table
 from ppl_mixtures.estimators.posterior import PosteriorMixture
-from ppl_mixtures.estimators.settings import one_of, whole_number
+from ppl_mixtures.estimators.settings import one_of, probability, whole_number
 
 if TYPE_CHECKING:
     import pandas as pd
-    from xarray import DataTree
 
 METRICS: dict[str, Callable[[Distribution, Distribution], Array]] = {
     "bhattacharyya": bhattacharyya_distance,
@@ -117,15 +116,12 @@ class HierarchicalMixture(PosteriorMixture):
             mixture, and `difference` the first less the second. `separation` is the difference in standard
             deviations between rows. `_low` and `_high` columns bound the intervals.
         """
-        if not (isinstance(level, Real) and 0 < float(level) < 1):
-            raise ValueError(f"level={level!r} is not allowed; give a probability such as 0.9.")
-        members = self._members(n_clusters, height, linking)
-        posterior = self._draws(X, sample_weight, random_state)["posterior"]
-        weights, concentration = (
-            np.concatenate(posterior[name].to_numpy()) for name in ("weights", "concentration")
-        )
+        level, members = probability("level", level), self._members(n_clusters, height, linking)
+        draws = self._draws(X, sample_weight, random_state)
         estimate = self.weights_, self.concentration_.to_numpy()
-        return contrast_table(self.tree_, members, estimate, (weights, concentration), level)
+        return contrast_table(
+            self.tree_, members, estimate, (draws["weights"], draws["concentration"]), level
+        )
 
     def _members(
         self, n_clusters: int | None, height: float | None, linking: dict[str, str]
@@ -133,16 +129,18 @@ class HierarchicalMixture(PosteriorMixture):
         clusters = self.component_clusters(n_clusters, height=height, **linking)
         return np.eye(clusters.max() + 1)[clusters]
 
-    def _draws(self, X: Any, sample_weight: Any, random_state: Any) -> "DataTree":
+    def _draws(self, X: Any, sample_weight: Any = None, random_state: Any = None) -> dict[str, np.ndarray]:
+        """The posterior by site, with its chains joined. X is the fitted table, or what `to_arviz` returned."""
         from xarray import DataTree
 
         if not isinstance(X, DataTree):
             extras: dict[str, Any] = {"log_likelihood": False, "predictive_draws": 0}
-            return self.to_arviz(X, sample_weight=sample_weight, random_state=random_state, **extras)
-        branches, size = tuple(X["posterior"]["branch"].values), X["posterior"].sizes["component"]
+            X = self.to_arviz(X, sample_weight=sample_weight, random_state=random_state, **extras)
+        posterior = X["posterior"]
+        branches, size = tuple(posterior["branch"].values), posterior.sizes["component"]
         if (branches, size) != (self.tree_.branches, self.n_components_):
             raise ValueError(
                 f"The draws in X, of {size} components and {len(branches)} branches, come from another fit; "
                 "pass this fit's to_arviz(X), or the table that it was fitted to."
             )
-        return X
+        return {name: np.concatenate(posterior[name].to_numpy()) for name in self.site_values()}

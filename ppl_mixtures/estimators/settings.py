@@ -36,6 +36,12 @@ def whole_number(name: str, value: Any, otherwise: str = "") -> int:
     return int(value)
 
 
+def probability(name: str, value: Any) -> float:
+    if not (isinstance(value, Real) and 0 < float(value) < 1):
+        raise ValueError(f"{name}={value!r} is not allowed; give a probability such as 0.9.")
+    return float(value)
+
+
 def component_count(name: str, value: Any, otherwise: str = "") -> int:
     if (count := whole_number(name, value, otherwise)) > MAX_COMPONENTS:
         raise ValueError(

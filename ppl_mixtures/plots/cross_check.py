@@ -1,0 +1,35 @@
+"""A cross-check at a glance."""
+
+from matplotlib.axes import Axes
+
+from ppl_mixtures.checks.cross_check import TOLERANCE
+from ppl_mixtures.checks.report import CrossCheck
+from ppl_mixtures.plots.style import literal, look, new_axes, short, side_legend
+
+
+def plot_cross_check(report: CrossCheck, *, ax: Axes | None = None) -> Axes:
+    """A dot for each quantity and method: how far it lies from the fit, and how wide the method thinks it is.
+
+    Args:
+        report: What `fit.cross_check(X)` returned.
+    """
+    if not isinstance(report, CrossCheck):
+        raise ValueError(f"report is a {type(report).__name__}; pass the result of fit.cross_check(X).")
+    table, methods, ax = report.table, report.summary.index[1:], new_axes(ax, 8)
+    ax.axvspan(-TOLERANCE, TOLERANCE, color="0.94", linewidth=0, label=f"within {TOLERANCE:g} sd")
+    ax.axhline(1, color="0.4", linestyle="--", linewidth=1, label="calibrated width")
+    dots = {"linestyle": "", "alpha": 0.6, "markersize": 4 if len(table) < 300 else 2.5}
+    for index, method in enumerate(methods):
+        ax.plot(table[f"{method} distance"], table[f"{method} width"], label=method, **dots, **look(index))
+    distances = table[[f"{method} distance" for method in methods]].set_axis(methods, axis=1).abs().stack()
+    component, quantity, method = farthest = distances.idxmax()
+    ax.set_title(
+        f"{report._verdict}\nFarthest: {literal(short(quantity))} of component {component}, "
+        f"{distances[farthest]:.2f} sd by {method}",
+        fontsize=10,
+    )
+    reach = 1.1 * max(distances.max(), 1.2 * TOLERANCE)
+    ax.set(xlim=(-reach, reach), ylim=(0, None))
+    ax.set(xlabel="distance from the fit, in calibrated sd", ylabel="the method's sd over the calibrated one")
+    side_legend(ax)
+    return ax

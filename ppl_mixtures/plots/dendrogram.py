@@ -1,0 +1,45 @@
+"""The hierarchy of the components."""
+
+from matplotlib.axes import Axes
+from scipy.cluster.hierarchy import dendrogram
+
+from ppl_mixtures.estimators.base import BaseMixture
+from ppl_mixtures.plots.style import component_names, look, new_axes
+
+DISTANCES = {
+    "bhattacharyya": "Bhattacharyya distance",
+    "hellinger": "Hellinger distance",
+    "symmetric_kl": "symmetric KL divergence",
+}
+
+
+def plot_dendrogram(
+    fit: BaseMixture,
+    n_clusters: int | None = None,
+    *,
+    metric: str = "bhattacharyya",
+    method: str = "average",
+    ax: Axes | None = None,
+) -> Axes:
+    """The dendrogram of `fit.hierarchy(metric, method)`, with a dashed line where it has `n_clusters`."""
+    merges, size = fit.hierarchy(metric, method), fit.n_components_
+    clusters = fit.component_clusters(n_clusters, metric=metric, method=method)
+    ax = new_axes(ax, 6.5, max(2.5, 1 + 0.28 * size))
+    shape = dendrogram(merges, no_plot=True) if size > 1 else {"icoord": [], "dcoord": [], "leaves": [0]}
+    for places, heights in zip(shape["icoord"], shape["dcoord"], strict=True):
+        ax.plot(
+            heights, [(place - 5) / 10 for place in places], color="0.3"
+        )  # SciPy's leaves are at 5, 15, ...
+    for line, k in enumerate(shape["leaves"]):
+        ax.plot(0, line, clip_on=False, zorder=3, **look(k))
+    names = component_names(fit.weights_)
+    if n_clusters is not None and size > 1:
+        steps = [0, *merges[:, 2], 1.1 * merges[-1, 2]]
+        ax.axvline(sum(steps[size - n_clusters :][:2]) / 2, color="0.5", linestyle="--")
+        names = [f"cluster {cluster}: {name}" for cluster, name in zip(clusters, names, strict=True)]
+    ax.set_yticks(range(size), [names[k] for k in shape["leaves"]])
+    ax.tick_params(axis="y", length=0, pad=8)
+    ax.spines["left"].set_visible(False)
+    ax.set(xlim=(0, None), ylim=(size - 0.5, -0.5), ylabel="component (weight)")
+    ax.set_xlabel(f"{DISTANCES[metric]}, {method} linkage")
+    return ax

@@ -1,0 +1,48 @@
+"""Each component's typical row."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from scipy.special import betaincinv
+
+from ppl_mixtures.estimators.base import BaseMixture
+from ppl_mixtures.estimators.contrasts import mean_shares
+from ppl_mixtures.estimators.settings import whole_number
+from ppl_mixtures.plots.dots import Sites, Values, most_telling, note_omissions, plot_dots
+from ppl_mixtures.plots.style import short
+
+
+def plot_profiles(
+    fit: BaseMixture, X: Any = None, *, level: float = 0.9, max_parts: int = 30, ax: Axes | None = None
+) -> Axes:
+    """Each part's mean share of a row in each component, on a log scale, the largest parts first.
+
+    For positive vectors it is the mean amount in a row of median total, since the plain mean may be infinite.
+
+    Args:
+        X: For intervals: the table that was fitted, or the draws that `to_arviz` made from it.
+        level: The intervals' posterior probability.
+        max_parts: A wider table shows the parts whose shares differ most between components.
+    """
+    tree, units = fit.tree_, fit._fit.family.units
+
+    def shares(sites: Sites) -> Values:
+        logs = np.log(mean_shares(tree, sites["concentration"]))
+        return np.exp(tree.layout.path_sums(logs)[..., : len(tree.leaves)])
+
+    def profiles(sites: Sites) -> Values:
+        if units is None:
+            return shares(sites)
+        alpha, beta = sites["alpha"], sites["beta"]
+        median = sites["scale"] * betaincinv(alpha, beta, 0.5) / betaincinv(beta, alpha, 0.5)
+        return shares(sites) * median[..., None] * units
+
+    parts = most_telling(fit, shares(fit.site_values()), whole_number("max_parts", max_parts))
+    parts = parts[np.argsort(-fit.weights_ @ profiles(fit.site_values())[:, parts])]
+    names = [short(tree.leaves[part]) for part in parts]
+    label = "mean share of the row" if units is None else "mean amount in a row of median total"
+    ax = plot_dots(fit, lambda sites: profiles(sites)[..., parts], names, label, X, level, ax)
+    ax.set_xscale("log")
+    note_omissions(ax, fit, len(parts), len(tree.leaves), "parts")
+    return ax
