@@ -59,7 +59,7 @@ class Cells:
         return Curvature(self.blocks, diagonal / a**2, z, np.maximum(slack, least))
 
     def improve(self, a: Entries, tallies: PerCell, prior: Prior, steps: int, reach: float = 1.0) -> Entries:
-        """Newton steps in `log a`. The posterior is not concave, so each block's step is bounded and checked."""
+        """Newton steps in `log a`. The posterior is not concave, so each block's step is checked."""
         blocks = self.blocks
 
         def height(a: Entries) -> PerBlock:

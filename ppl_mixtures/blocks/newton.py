@@ -73,15 +73,15 @@ def rough_mode(blocks: Blocks, n: Counts, sums: Entries) -> Entries:
 
 
 def mode(
-    blocks: Blocks, n: Counts, sums: Entries, prior: GammaPrior, start: Entries | None = None
+    blocks: Blocks, n: Counts, sums: Entries, prior: GammaPrior, start: Entries | None = None, steps: int = 60
 ) -> Entries:
     """Maximises Phi by Newton's method. Each block's step is cut so that no entry loses over 90%."""
     a = rough_mode(blocks, n, sums) if start is None else start
-    for _ in range(60):
+    for _ in range(steps):
         step = Curvature.at(blocks, a, n, prior).solve(sums - expected_sums(blocks, a, n, prior))
         if (loss := -step / a).max() > 0.9:
             worst = np.full((len(a), blocks.size), 0.9)
-            np.maximum.at(worst, (slice(None), blocks.of_entry), loss)
+            np.maximum.at(worst.T, blocks.of_entry, loss.T)
             step *= blocks.spread(0.9 / worst)
         before, a = a, np.maximum(a + step, MIN_CONCENTRATION)
         if a.max() > MAX_CONCENTRATION:

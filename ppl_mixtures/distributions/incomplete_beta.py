@@ -4,6 +4,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
+Triple = tuple[Array, Array, Array]
+
 TERMS = 14
 
 
@@ -50,7 +52,7 @@ def _fraction_jvp(point: tuple[Array, ...], tangents: tuple[Array, ...]) -> tupl
     a, b, x = point
     one, zero = jnp.ones_like(x), jnp.zeros_like(x)
 
-    def advance(state: tuple[Array, ...], step: Array) -> tuple[tuple[Array, ...], None]:
+    def advance(state: Triple, step: Array) -> tuple[Triple, None]:
         tail, by_a, by_b = state
         tail, derivative = jax.linearize(lambda *varied: _shorten(step, *varied, x), tail, a, b)  # type: ignore
         return (tail, derivative(by_a, one, zero), derivative(by_b, zero, one)), None

@@ -47,7 +47,7 @@ class DirichletTreeMultinomialMixture(BaseMixture):
         progress: bool | None = None,
         random_state: Any = None,
     ) -> None:
-        vars(self).update(constructor_arguments(locals()))
+        self.__dict__.update(constructor_arguments(locals()))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -64,7 +64,7 @@ class NestedDirichletMixture(BaseMixture):
         progress: bool | None = None,
         random_state: Any = None,
     ) -> None:
-        vars(self).update(constructor_arguments(locals()))
+        self.__dict__.update(constructor_arguments(locals()))
 
 
 class InvertedBetaLiouvilleMixture(BaseMixture):
@@ -106,7 +106,7 @@ class InvertedBetaLiouvilleMixture(BaseMixture):
         progress: bool | None = None,
         random_state: Any = None,
     ) -> None:
-        vars(self).update(constructor_arguments(locals()))
+        self.__dict__.update(constructor_arguments(locals()))
 
     @property
     def units_(self) -> "pd.Series":

@@ -25,10 +25,13 @@ def survey(table: Table, weights: np.ndarray | None, composition: bool) -> Surve
         x = np.asarray(
             table.values[slab] if weights is None else table.values[slab][weights[slab] > 0], float
         )
-        shares = x / x.sum(1, keepdims=True)
-        n_zeros += x.size - np.count_nonzero(x)
-        smallest = np.minimum(smallest, (shares if composition else x).min(0, where=x > 0, initial=np.inf))
-        largest = np.maximum(largest, shares.max(0, initial=0))
+        shares = x / (x @ np.ones((x.shape[1], 1)))
+        amounts = shares if composition else x
+        lowest = amounts.min(0, initial=np.inf)
+        if not lowest.all():
+            n_zeros += x.size - int(np.count_nonzero(x))
+            lowest = np.where(x > 0, amounts, np.inf).min(0)
+        smallest, largest = np.minimum(smallest, lowest), np.maximum(largest, shares.max(0, initial=0))
     return Survey(int(n_zeros), smallest, largest)
 
 

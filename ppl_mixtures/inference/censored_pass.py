@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
@@ -79,7 +78,10 @@ def _batches(
 def _score(component: Component, gaps: Gaps, layout: Layout) -> Float[Array, " pairs"]:
     a, lost, shapes = component
     score, total = censored_direction(layout, a, lost, gaps, closed=shapes is None)
-    return score if shapes is None else score + censored_total(*jnp.unstack(shapes, axis=1), total=total)
+    if shapes is None:
+        return score
+    alpha, beta, log_scale = shapes.T
+    return score + censored_total(alpha, beta, log_scale, total)
 
 
 _slope = jax.jit(jax.grad(lambda *arguments: _score(*arguments).sum()))

@@ -130,7 +130,7 @@ class Family:
     def standardize(self, x: Float[np.ndarray, "rows leaves"]) -> Float[np.ndarray, "rows leaves"]:
         """The rows as the blocks see them: in float64, divided by the units or by their sums."""
         x = np.asarray(x, np.float64)
-        return x / (x.sum(-1, keepdims=True) if self.units is None else self.units)
+        return x / (x @ np.ones((x.shape[1], 1)) if self.units is None else self.units)
 
     @property
     def standard_limits(self) -> Float[np.ndarray, " leaves"]:

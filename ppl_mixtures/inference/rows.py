@@ -6,9 +6,10 @@ from typing import Any, NamedTuple, Self
 
 import jax
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Float, Int
 
-from ppl_mixtures.distributions.censoring import Gaps, branch_masses, find_gaps
+from ppl_mixtures.arrays import AnyArray
+from ppl_mixtures.distributions.censoring import Gaps, find_gaps
 from ppl_mixtures.inference.family import Family
 from ppl_mixtures.trees import Layout
 
@@ -22,12 +23,12 @@ Positions = Int[np.ndarray, " rows"]
 
 
 class Complete(NamedTuple):
-    """Rows without zeros, padded with copies of weight zero."""
+    """Rows without zeros, padded with rows of weight zero."""
 
-    log_proportions: Float[Array, "branches rows"]
-    log_total: Float[Array, " rows"] | None
-    weight: Float[Array, " rows"]
-    log_base: Float[Array, " rows"]
+    log_proportions: Float[AnyArray, "branches rows"]
+    log_total: Float[AnyArray, " rows"] | None
+    weight: Float[AnyArray, " rows"]
+    log_base: Float[AnyArray, " rows"]
     """The part of the log density that no parameter changes."""
 
 
@@ -37,13 +38,22 @@ def slabs(values: np.ndarray) -> Iterator[slice]:
     return (slice(start, start + step) for start in range(0, len(values), step))
 
 
-def log_proportions(
-    layout: Layout, x: Float[np.ndarray, "rows leaves"]
-) -> Float[np.ndarray, "rows branches"]:
-    """The log of each branch's share of its parent's mass, for rows without zeros."""
-    if layout.n_blocks == 1:
-        return np.log(x / x.sum(-1, keepdims=True))
-    return np.log(np.divide(*branch_masses(layout, x)))
+class Logs(NamedTuple):
+    """The logs of rows without zeros."""
+
+    proportions: Float[np.ndarray, "branches rows"]
+    """Of each branch's share of its parent's mass."""
+    total: Float[np.ndarray, " rows"]
+    product: Float[np.ndarray, " rows"]
+
+
+def logs_of(layout: Layout, x: Float[np.ndarray, "rows leaves"]) -> Logs:
+    inner = np.log(x @ np.ones((x.shape[1], 1)) if layout.n_blocks == 1 else layout.masses(x)).T
+    logs = np.empty((len(layout.block), len(x)))
+    product = np.log(x.T, out=logs[: layout.n_leaves]).sum(0)
+    logs[layout.n_leaves :] = inner[:-1]
+    logs -= inner if layout.n_blocks == 1 else inner[layout.block]
+    return Logs(logs, inner[-1], product)
 
 
 class Rows:
@@ -108,6 +118,11 @@ class Rows:
             found[gaps.branch[gaps.used & (self.weights[index, None] > 0)]] = True
         return found[: self.family.n_branches]
 
+    @cached_property
+    def logs(self) -> Logs:
+        """For rows without zeros that are few enough to hold."""
+        return logs_of(self.family.tree.layout, self.family.standardize(self.values))
+
     def complete(self) -> Iterable[tuple[Positions, Complete]]:
         """The rows without zeros, chunk by chunk."""
         return self._kept_complete if self._keep else self._read_complete()
@@ -130,22 +145,27 @@ class Rows:
         positions = np.delete(np.arange(n_rows), self._censored) if self.has_zeros else range(n_rows)
         size = _chunk_size(len(positions), self.width)
         for index in runs(positions, size):
-            x, weight = family.standardize(self.values[np.resize(index, size)]), np.zeros(size)
-            weight[: len(index)] = self.weights[index]
-            logs = np.zeros((self.width, size))
-            logs[: family.n_branches] = log_proportions(family.tree.layout, x).T
-            log_total = np.log(x.sum(1)) if family.has_total else None
-            yield index, Complete(logs, log_total, weight, self._in_units(x, -np.log(x).sum(1)))
+            count, first = len(index), index[0]
+            run = slice(first, first + count) if index[-1] - first == count - 1 else index
+            proportions, total, product = logs_of(family.tree.layout, family.standardize(self.values[run]))
+            log_base = -product - (0 if family.units is None else np.log(family.units).sum())
+            yield (
+                index,
+                Complete(
+                    _padded(proportions, self.width, size),
+                    _padded(total, size) if family.has_total else None,
+                    _padded(self.weights[run], size),
+                    _padded(log_base, size),
+                ),
+            )
 
     def _read_censored(self) -> Iterator[tuple[Positions, Gaps]]:
         for index in runs(self._censored, max(1, CHUNK_CELLS // 4 // self.width)):
             x = self.family.standardize(self.values[index])
             gaps = find_gaps(self.gap_layout, x, self.family.standard_limits, self._gap_slots)
-            yield index, gaps._replace(log_base=self._in_units(x, gaps.log_base))
-
-    def _in_units(self, x: np.ndarray, log_base: np.ndarray) -> np.ndarray:
-        units = self.family.units
-        return log_base if units is None else log_base - (x > 0) @ np.log(units)
+            if (units := self.family.units) is not None:
+                gaps = gaps._replace(log_base=gaps.log_base - (x > 0) @ np.log(units))
+            yield index, gaps
 
     @cached_property
     def gap_layout(self) -> Layout:
@@ -168,6 +188,14 @@ class Rows:
 def rows_of(family: Family, *arguments: Any, **options: Any) -> Rows:
     """The kind of `Rows` that goes with a family."""
     return Rows(family, *arguments, **options)
+
+
+def _padded(array: np.ndarray, *shape: int) -> np.ndarray:
+    if array.shape == shape:
+        return array
+    padded = np.zeros(shape)
+    padded[tuple(map(slice, array.shape))] = array
+    return padded
 
 
 def _chunk_size(rows: int, width: int) -> int:

@@ -11,7 +11,7 @@ from ppl_mixtures.blocks import newton
 from ppl_mixtures.blocks.moments import match_moments
 from ppl_mixtures.inference.family import Parameters
 from ppl_mixtures.inference.imputation import filled
-from ppl_mixtures.inference.rows import Rows, log_proportions
+from ppl_mixtures.inference.rows import Logs, Rows, logs_of
 
 Memberships = Float[np.ndarray, "rows components"]
 
@@ -21,25 +21,31 @@ FIRST_LOSS = 0.01
 @singledispatch
 def coordinates(rows: Rows) -> Float[np.ndarray, "rows entries"]:
     """The log branch proportions and the log total, each with weighted mean 0 and variance 1."""
-    family, x, weights = rows.family, filled(rows), rows.weights
-    logs = log_proportions(family.tree.layout, x)
-    if family.has_total:
-        logs = np.column_stack([logs, np.log(x.sum(1))])
-    logs -= weights @ logs / weights.sum()
-    return logs / np.sqrt(weights @ logs**2 / weights.sum() + 1e-24)
+    logs, weights = filled_logs(rows), rows.weights / rows.count
+    points = np.vstack([logs.proportions, *[logs.total] * rows.family.has_total])
+    points -= (points @ weights)[:, None]
+    points /= np.sqrt(points**2 @ weights + 1e-24)[:, None]
+    return points.T
+
+
+def filled_logs(rows: Rows, labels: np.ndarray | None = None) -> Logs:
+    return logs_of(rows.family.tree.layout, filled(rows, labels)) if rows.has_zeros else rows.logs
 
 
 def k_means(rows: Rows, n_components: int, random: np.random.RandomState) -> Memberships:
     """Hard memberships. A cluster that k-means leaves empty shares a little of every row."""
     if n_components == 1:
         return np.ones((len(rows.values), 1))
-    from sklearn.cluster import KMeans
-    from sklearn.exceptions import ConvergenceWarning
+    from scipy.cluster.vq import kmeans2, vq
+    from sklearn.cluster import kmeans_plusplus
 
-    points = coordinates(rows)
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        clustering = KMeans(n_components, n_init=1, max_iter=20, tol=1e-3, random_state=random)
-        memberships = np.eye(n_components)[clustering.fit_predict(points, sample_weight=rows.weights.copy())]
+    points = np.ascontiguousarray(coordinates(rows))
+    seed = random.randint(2**31)
+    centres, _ = kmeans_plusplus(points, n_components, sample_weight=rows.weights.copy(), random_state=seed)
+    # SciPy's Lloyd steps start no threads, which cost scikit-learn's more than the work itself.
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        centres, _ = kmeans2(points, centres, iter=5, minit="matrix", check_finite=False)
+    memberships = np.eye(n_components)[vq(points, centres, check_finite=False)[0]]
     memberships[:, ~memberships.any(0)] = 1 / len(points)
     return memberships
 
@@ -59,17 +65,16 @@ def from_memberships(rows: Rows, memberships: Memberships, skew: np.ndarray | fl
     A log scale is its cluster's mean log total plus `skew`.
     """
     family = rows.family
-    x = filled(rows, memberships.argmax(1))
-    shares = memberships.T * rows.weights + 1e-12 / len(x)
+    logs, log_total, _ = filled_logs(rows, memberships.argmax(1))
+    shares = memberships.T * rows.weights + 1e-12 / len(memberships)
     n = shares.sum(1)
     shares /= n[:, None]
 
-    logs = log_proportions(family.tree.layout, x)
     proportions = np.exp(logs)
-    moments = np.stack([shares @ proportions, shares @ proportions**2, shares @ logs])
+    moments = np.stack([shares @ power.T for power in (proportions, proportions**2, logs)])
     log_scale = lost = None
     if family.has_total:
-        log_scale, logs = total_statistics(np.log(x.sum(1)), shares, skew)
+        log_scale, logs = total_statistics(log_total, shares, skew)
         powers = np.stack([np.exp(logs), np.exp(2 * logs), logs])
         moments = np.concatenate([moments, np.einsum("kr,mekr->mke", shares, powers)], -1)
     if rows.has_zeros:

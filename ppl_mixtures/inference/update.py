@@ -100,7 +100,7 @@ def _move_scale(
     size = shapes.sum(1)
 
     information, response = scale_information(penalty, shapes, n)
-    pull = penalty.log_scale_precision * (parameters.log_scale - penalty.log_scale_mean)
+    pull = penalty.log_scale_precision * (np.asarray(parameters.log_scale) - penalty.log_scale_mean)
     slope = n * (size * p - shapes[:, 0]) - pull
     curvature = information + penalty.log_scale_precision
     shift = reach * slope / np.maximum(curvature, np.abs(slope) + 1e-9)
@@ -132,7 +132,7 @@ def objective(family: Family, parameters: Parameters, sums: Sums) -> float:
 
 
 def _loss_gradient(lost: np.ndarray, sums: Sums) -> np.ndarray:
-    return np.where(lost > 0, sums.loss_slope + LOSS_PRIOR[0] - sum(LOSS_PRIOR) * lost, 0)
+    return np.where(lost > 0, np.asarray(sums.loss_slope) + LOSS_PRIOR[0] - sum(LOSS_PRIOR) * lost, 0)
 
 
 def gradient(family: Family, parameters: Parameters, sums: Sums) -> np.ndarray:

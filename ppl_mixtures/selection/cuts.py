@@ -14,8 +14,8 @@ Cut = Callable[[Points, Weights], Side]
 def along_principal_axis(points: Points, weights: Weights) -> Side:
     """For clusters that differ in many parts."""
     # Power iteration over the rows costs no entries x entries matrix, and ignores the columns' order.
-    score = points @ points[np.argmax(weights * (points**2).sum(1) / np.maximum(weights, 0.5))]
-    for _ in range(20):
+    score = points @ points[np.argmax(np.minimum(weights, 0.5) * (points**2).sum(1))]
+    for _ in range(12):
         score = points @ ((weights * score) @ points)
         score /= np.abs(score).max() + 1e-300
     return score > 0

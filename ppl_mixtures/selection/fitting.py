@@ -20,6 +20,7 @@ from ppl_mixtures.selection.survival import split_while_halves_survive
 from ppl_mixtures.selection.units import first_units
 
 SAMPLE_ROWS = 20_000
+ROWS_PER_COMPONENT = 600
 SAMPLE_CELLS = 4_000_000
 CENSORED_CELLS = 50_000
 """Past this many rows with zeros times branches, their likelihood is too slow to search with."""
@@ -47,7 +48,7 @@ def fit_mixture(
     search: Search, plan: Plan, family: Family, values: np.ndarray, weights: np.ndarray | None
 ) -> Outcome:
     """Fits from scratch."""
-    index = _sample(len(values), values.shape[1], weights, search.random)
+    index = _sample(len(values), _sample_size(plan, values.shape[1]), weights, search.random)
     sample = values[index]
     sample_weights = np.ones(len(sample)) if weights is None else weights[index]
     if search.learn_units:
@@ -85,10 +86,10 @@ def polish(search: Search, plan: Plan, rows: Rows, start: Parameters) -> Outcome
 
 
 def _search(search: Search, plan: Plan, rows: Rows) -> Candidate:
-    if plan.size is not None:
-        best = _with_flat_rival(search, lambda s: best_of_size(s, rows, plan.size), improve)
+    if size := plan.size:
+        best = _with_flat_rival(search, lambda s: best_of_size(s, rows, size), improve)
         for _ in range(plan.n_starts - 1):
-            best = _shorter(search, "restart", best_of_size(search, rows, plan.size), best)
+            best = _shorter(search, "restart", best_of_size(search, rows, size), best)
         return anneal(search, best, plan.schedule) if plan.method == "em" else best
     if plan.method == "em":
         return sweep_sizes(search, rows, plan.schedule)
@@ -127,11 +128,15 @@ def _search_filled(search: Search, plan: Plan, rows: Rows) -> Candidate:
     return fit if plan.size else shrink(replace(search, learn_tree=False, learn_units=False), fit)
 
 
-def _sample(
-    n_rows: int, n_columns: int, weights: np.ndarray | None, random: np.random.RandomState
-) -> np.ndarray:
+def _sample_size(plan: Plan, n_columns: int) -> int:
+    most = min(SAMPLE_ROWS, max(2000, SAMPLE_CELLS // n_columns))
+    if plan.size is None:
+        return most
+    return max(min(most, max(5000, ROWS_PER_COMPONENT * plan.size)), 20 * plan.size)
+
+
+def _sample(n_rows: int, size: int, weights: np.ndarray | None, random: np.random.RandomState) -> np.ndarray:
     """The positions of the rows to search on. Rows of weight zero are never among them."""
-    size = min(SAMPLE_ROWS, max(2000, SAMPLE_CELLS // n_columns))
     pool = n_rows if weights is None else np.flatnonzero(weights)
     count = pool if isinstance(pool, int) else len(pool)
     generator = np.random.default_rng(random.randint(2**31))

@@ -1,9 +1,10 @@
 """Moves that change the number of components by one: split, merge and delete."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Bool
 
 from ppl_mixtures.inference.climb import climb
 from ppl_mixtures.inference.family import Parameters
@@ -11,10 +12,13 @@ from ppl_mixtures.inference.rows import Rows
 from ppl_mixtures.inference.start import coordinates, from_memberships
 from ppl_mixtures.inference.sweep import summarize
 from ppl_mixtures.inference.update import keep_fixed, update, update_weights
-from ppl_mixtures.selection.criteria import component_lengths
+from ppl_mixtures.selection.criteria import component_lengths, count_parameters
 from ppl_mixtures.selection.cuts import Cut
+from ppl_mixtures.selection.screening import beat_chance
 from ppl_mixtures.selection.search import FEWEST_ROWS, Candidate, Search
 
+FIRST_LOOK = 3
+"""The steps after which halves that gain nothing are given up."""
 LOCAL_STEPS = 10
 SHORTLIST = 2
 """How many merges, and how many deletions, are tried at a time."""
@@ -38,33 +42,49 @@ def own_rows(rows: Rows, membership: np.ndarray) -> Rows | None:
     return rows.subset(index, weights) if weights.sum() >= 2 * FEWEST_ROWS else None
 
 
-def cut_in_two(rows: Rows, parent: Parameters, cuts: Sequence[Cut]) -> Iterator[Parameters]:
-    """Starts for the halves of the one component that these rows belong to."""
+def cut_sides(rows: Rows, cuts: Sequence[Cut]) -> Bool[np.ndarray, "cuts rows"]:
+    """One side of each cut that has two."""
     points = coordinates(rows)
-    for cut in cuts:
-        side = cut(points, rows.weights)
-        if side.any() and not side.all():
-            halves = from_memberships(rows, np.column_stack([side, ~side]).astype(float))
-            yield halves._replace(lost=parent.take(np.zeros(2, int)).lost)
+    sides = np.array([cut(points, rows.weights) for cut in cuts])
+    return sides[sides.any(1) & ~sides.all(1)]
 
 
-def propose_splits(search: Search, fit: Candidate, cuts: Sequence[Cut]) -> list[Split]:
+def halves_of(rows: Rows, parent: Parameters, side: np.ndarray) -> Parameters:
+    """A start for the two sides of the one component that these rows belong to."""
+    halves = from_memberships(rows, np.column_stack([side, ~side]).astype(float))
+    return halves._replace(lost=parent.take(np.zeros(2, int)).lost)
+
+
+def propose_splits(
+    search: Search, fit: Candidate, cuts: Sequence[Cut], *, screen: bool = True
+) -> list[Split]:
     """The best split of each component, the most promising first. Each reads only its component's rows."""
     family, splits = fit.rows.family, []
     for component, membership in enumerate(fit.memberships.T):
         if (rows := own_rows(fit.rows, membership)) is None:
             continue
         parent = fit.parameters.take(np.array([component]))._replace(weights=np.ones(1))
-        whole = summarize(rows, parent)
-        options = []
-        for start in cut_in_two(rows, parent, cuts):
-            halves, sums, _ = climb(rows, start, tolerance=0.2, max_steps=20, on_step=search.on_step).point
+        sides = cut_sides(rows, cuts)
+        if screen and len(sides):
+            sides = sides[beat_chance(rows, parent, sides)]
+        if not len(sides):
+            continue
+        whole, options = summarize(rows, parent), []
+        for side in sides:
+            halves = halves_of(rows, parent, side)
+            for steps in (FIRST_LOOK, 20):
+                halves, sums, _ = climb(
+                    rows, halves, tolerance=0.2, max_steps=steps, on_step=search.on_step
+                ).point
+                gain = sums.log_likelihood - whole.log_likelihood
+                if gain < count_parameters(parent):
+                    break
             if sums.n.min() >= FEWEST_ROWS:
                 cost = (
                     component_lengths(family, halves, sums).sum()
                     - component_lengths(family, parent, whole)[0]
                 )
-                options.append(Split(component, halves, sums.log_likelihood - whole.log_likelihood, cost))
+                options.append(Split(component, halves, gain, cost))
         splits += sorted(options, key=_shortfall)[:1]
     return sorted(splits, key=_shortfall)
 
@@ -108,7 +128,7 @@ def removals(search: Search, fit: Candidate) -> list[Removal]:
     """The likeliest fits with one component fewer, the shortest first."""
     rows, parameters, memberships = fit.rows, fit.parameters, fit.memberships
     everyone = np.arange(fit.size)
-    starts = []
+    starts: list[tuple[str, tuple[int, ...], Parameters]] = []
 
     overlap = (memberships.T * rows.weights) @ memberships
     norms = np.sqrt(overlap.diagonal()) + 1e-150

@@ -48,7 +48,12 @@ def adjust_size(search: Search, fit: Candidate) -> Candidate:
 def _grow(search: Search, fit: Candidate, cuts: Sequence[Cut]) -> tuple[Candidate, Candidate | None]:
     """Tries each promising split once. Also returns the first one that failed."""
     near_miss = None
-    proposals = propose_splits(search, fit, cuts) if fit.size < search.max_components else []
+    if fit.size >= search.max_components:
+        return fit, None
+    # One split is always tried in full, so that the record shows what a larger mixture would cost.
+    proposals = propose_splits(search, fit, cuts)
+    if not proposals and cuts[0] is CUTS[0]:
+        proposals = propose_splits(search, fit, cuts, screen=False)
     for rank, proposal in enumerate(proposals):
         if fit.size == search.max_components or (rank and proposal.gain < 0.7 * proposal.cost):
             break
@@ -91,19 +96,16 @@ def exchange(search: Search, fit: Candidate) -> Candidate:
         return fit
     # A split of a true component gains about half a nat for each parameter.
     noise = count_parameters(fit.parameters) / fit.size * (not fit.n_starved)
-    for cuts in (CUTS[:1], CUTS[1:]):
-        proposals = sorted(propose_splits(search, fit, cuts), key=lambda proposal: -proposal.gain)
-        for proposal in proposals[:3]:
-            if proposal.gain <= noise:
-                break
-            options = removals(search, split(search, fit, proposal))
-            undoing = {proposal.component, fit.size}
-            move, components, rival = next(
-                (option for option in options if not undoing >= set(option.components)), options[0]
-            )
-            rival = search.settle(rival.rows, rival.parameters)
-            if search.note(
-                f"split and {move}", (proposal.component, *components), rival, is_higher(rival, fit)
-            ):
-                return rival
+    proposals = propose_splits(search, fit, CUTS, screen=not fit.n_starved)
+    for proposal in sorted(proposals, key=lambda proposal: -proposal.gain)[:3]:
+        if proposal.gain <= noise:
+            break
+        options = removals(search, split(search, fit, proposal))
+        undoing = {proposal.component, fit.size}
+        move, components, rival = next(
+            (option for option in options if not undoing >= set(option.components)), options[0]
+        )
+        rival = search.settle(rival.rows, rival.parameters)
+        if search.note(f"split and {move}", (proposal.component, *components), rival, is_higher(rival, fit)):
+            return rival
     return fit

@@ -8,7 +8,7 @@ from ppl_mixtures.inference.family import Parameters
 from ppl_mixtures.inference.rows import Rows
 from ppl_mixtures.inference.start import from_memberships
 from ppl_mixtures.selection.cuts import CUTS
-from ppl_mixtures.selection.moves import cut_in_two, own_rows, with_halves
+from ppl_mixtures.selection.moves import cut_sides, halves_of, own_rows, with_halves
 from ppl_mixtures.selection.search import Candidate, Search
 
 TOLERANCE = 0.01
@@ -36,7 +36,8 @@ def split_while_halves_survive(search: Search, rows: Rows, order: int) -> Candid
         for component in np.argsort(-fit.parameters.weights):
             if (own := own_rows(rows, fit.memberships[:, component])) is None:
                 continue
-            for halves in cut_in_two(own, fit.parameters.take(component[None]), CUTS[:1]):
+            for side in cut_sides(own, CUTS[:1]):
+                halves = halves_of(own, fit.parameters.take(component[None]), side)
                 start, free = with_halves(fit.parameters, component, halves)
                 grown = iterate(start, LOCAL_STEPS, free)
                 if not grown.n_starved:

@@ -45,6 +45,7 @@ class TreeScorer:
         """Keeps the mass of a node that has entered the tree, so that its own parents can be scored."""
         if (node := sum(block)) not in self._masses:
             self._masses[node] = self._mass(block)
+            self._log_sums[node] = self.shares @ np.log(self._masses[node])
         return node
 
     def lengths(self, blocks: Sequence[Block]) -> list[float]:

@@ -47,7 +47,7 @@ def learn_tree(
     if afresh:
         starts.append(greedy := _agglomerate(scorer))
         if len(greedy) > 1 and len(scorer.leaves) <= MOST_JOINED:
-            starts.append(_join_neighbours(scorer.leaves, np.log(x), shares))
+            starts.append(_reroot(scorer, _join_neighbours(scorer.leaves, np.log(x), shares)))
     best = min(
         (_improve(scorer, dict(start)) for start in starts),
         key=lambda topology: round(sum(scorer.lengths(list(topology.values()))), 6),
@@ -121,6 +121,32 @@ def _join_neighbours(leaves: list[Node], logs: np.ndarray, shares: np.ndarray) -
         distance = np.delete(np.delete(distance, j, 0), j, 1)
         nodes[i] += nodes.pop(j)
     return topology | {sum(nodes): frozenset(nodes)}
+
+
+def _reroot(scorer: TreeScorer, topology: Topology) -> Topology:
+    """The same tree, hung from the inner node that gives the shortest message."""
+    for node in sorted(topology):
+        scorer.hold(topology[node])
+    root = max(topology)
+    sides, steps = {root: topology[root]}, {}
+    for parent in sorted(topology, reverse=True):
+        for node in (child for child in topology[parent] if child in topology):
+            rest = sides[parent] - {node}
+            sides[node] = topology[node] | {scorer.hold(rest)}
+            steps[node] = parent, ((topology[node], sides[parent]), (rest, sides[node]))
+    gain = {root: 0.0}
+    for (node, (parent, _)), step_gain in zip(
+        steps.items(), _gains(scorer, [step for _, step in steps.values()]), strict=True
+    ):
+        gain[node] = gain[parent] + step_gain
+    node = best = max(gain, key=gain.__getitem__)
+    turned = {}
+    while node != root:
+        parent, (_, (rest, _)) = steps[node]
+        turned[sum(rest)] = rest
+        del topology[node]
+        node = parent
+    return topology | turned | {root: sides[best]}
 
 
 Rewrite = tuple[tuple[Block, ...], tuple[Block, ...]]

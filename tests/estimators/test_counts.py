@@ -94,7 +94,7 @@ def test_precisions_that_run_away_stay_finite(prior):
     fit = DTM(1, tree="((a,b)tight,(c,d)loose,never);", prior=prior).fit(y)
     a = fit.concentration_.loc[0]
     assert fit.converged_
-    assert a["a"] > 50
+    assert a["a"] + a["b"] > 100
     assert max(a["c"], a["d"]) < 0.02
     assert np.isfinite(a).all()
     assert fit.score_samples(y)[-1] == pytest.approx(0)

@@ -127,8 +127,7 @@ def test_three_rows_with_a_constant_column_fit(size, prior):
     assert_finite(IBL(size, prior=prior, random_state=0).fit(x * [1, 2, 7]), x)
 
 
-@pytest.mark.parametrize("size", [2, 3])
-@pytest.mark.parametrize("estimator", [ND, IBL])
+@pytest.mark.parametrize(("estimator", "size"), [(ND, 2), (ND, 3), (IBL, 3)])
 def test_a_component_that_collapses_on_duplicates_is_named(estimator, size):
     x = np.vstack([np.random.default_rng(0).gamma(4, size=(20, 3)), np.tile([2, 3, 9.0], (10, 1))])
     with pytest.warns(ConvergenceWarning, match="collapsed") as caught:

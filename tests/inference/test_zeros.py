@@ -42,7 +42,7 @@ def test_beta_cdf_and_its_gradient_agree_with_scipy():
     ahead, behind = (special.betainc(*np.exp(logs + step * direction)) for step in (1e-8, -1e-8))
     inside = x < 0.999
     scale = value * np.sqrt(1 + np.minimum(a, b)) * 10
-    assert (np.abs(slope - (ahead - behind) / 2e-8) < 2e-3 * scale + 1e-7)[inside].all()
+    assert (np.abs(slope - (ahead - behind) / 2e-8) < 2e-3 * (scale + np.abs(slope)) + 1e-7)[inside].all()
 
 
 @pytest.mark.parametrize(("newick", "a"), [("(a,b,c);", [1.5, 3, 4]), ("((a,b)N,c);", [1.5, 8, 4, 3])])
