@@ -11,6 +11,8 @@ from ppl_mixtures.checks.laplace import Gaussian
 from ppl_mixtures.checks.target import Target
 
 FEWEST_PROPOSALS = 1000
+SURPLUS = 1.5
+"""Effective proposals for each draw, so that resampling seldom takes one twice."""
 LARGEST_K_HAT = 0.7
 LEAST_EFFICIENCY = 0.25
 """With fewer effective draws for each proposal, HMC is the cheaper."""
@@ -34,7 +36,7 @@ class Weighted(NamedTuple):
 
 def sample(target: Target, gaussian: Gaussian, n_draws: int, random: np.random.Generator) -> Draws:
     """Equally weighted draws from the target."""
-    weighted = weigh(target, gaussian, n_draws, random)
+    weighted = weigh(target, gaussian, int(SURPLUS * n_draws), random)
     diagnostics = {
         "k_hat": weighted.k_hat,
         "importance_ess": weighted.ess,

@@ -23,9 +23,13 @@ def fixed_point(target: Target, gaussian: Gaussian) -> Parameters:
     factors = closed_form.factors_at(rows.family, mode, rows.count)
     moved = closed_form.maximize(rows.family, factors, closed_form.expect(rows, factors))
     slopes = [rows.count * (moved.weights - factors.weights)]
-    for before, after in ((factors.concentration, moved.concentration), (factors.scale, moved.scale)):
-        if before is not None and after is not None:
-            slopes.append((after.shape - after.rate * before.mean).ravel())
+    slopes.append((moved.concentration.rate * (moved.concentration.mean - mode.concentration)).ravel())
+    if moved.scale is not None and factors.scale is not None:
+        # The scale's update has seen the new alpha and beta, whose share of its step is taken out again.
+        alpha, beta = mode.concentration[:, -2:].T
+        new_alpha, new_beta = moved.concentration.mean[:, -2:].T
+        coupling = rows.count * moved.weights * (alpha * new_beta - beta * new_alpha) / (alpha + beta)
+        slopes.append(moved.scale.rate * (moved.scale.mean - factors.scale.mean) - coupling)
     origin = target.coordinates.origin
     step = target.coordinates.pull_back(origin, np.concatenate(slopes)) @ gaussian.factor
     step *= LONGEST_STEP / max(np.abs(step).max(), LONGEST_STEP)

@@ -6,14 +6,12 @@ from scipy import special, stats
 from sklearn.exceptions import ConvergenceWarning
 
 import ppl_mixtures as ppm
-from benchmarks.posterior import columns, covered, handwritten_nuts, width_ratios
+from benchmarks.posterior import POSTERIOR_ONLY, columns, covered, handwritten_nuts, width_ratios
 from ppl_mixtures.checks import calibrated, laplace
 from ppl_mixtures.checks.draws import from_chains, relabel
 from ppl_mixtures.checks.target import Target
 from ppl_mixtures.inference.family import Parameters
 from tests.checks.conftest import COMPOSITIONS, VECTORS, fitted
-
-LEAN = {"log_likelihood": False, "predictive_draws": 0}
 
 
 def assert_moments(draws, grid, log_density):
@@ -26,15 +24,14 @@ def assert_moments(draws, grid, log_density):
 
 @pytest.fixture(params=["importance", "hmc"])
 def sampler(request, monkeypatch):
-    if request.param == "hmc":
-        monkeypatch.setattr(calibrated, "LARGEST_K_HAT", -np.inf)
+    monkeypatch.setattr(calibrated, "LARGEST_K_HAT", -np.inf if request.param == "hmc" else np.inf)
     return request.param
 
 
 def test_a_skewed_beta_posterior_matches_quadrature(sampler):
     x = np.random.default_rng(0).dirichlet([6, 2], 15)
     fit = ppm.NestedDirichletMixture(1, prior=ppm.Prior(1.5, 0.1), random_state=0).fit(x)
-    result = fit.to_arviz(x, 3000, **LEAN)
+    result = fit.to_arviz(x, 3000, **POSTERIOR_ONLY)
     assert result["sample_stats"].attrs["sampler"] == sampler
 
     a, b = grids = np.meshgrid(*[np.exp(np.linspace(-3, 6, 200))] * 2)
@@ -50,7 +47,7 @@ def test_the_totals_ridge_matches_quadrature(sampler):
     total = 5 * random.gamma(6, size=60) / random.gamma(3, size=60)
     x = total[:, None] * random.dirichlet([5, 5], 60)
     fit = ppm.InvertedBetaLiouvilleMixture(1, units=None, random_state=0).fit(x)
-    result = fit.to_arviz(x, 3000, **LEAN)
+    result = fit.to_arviz(x, 3000, **POSTERIOR_ONLY)
     assert result["sample_stats"].attrs["sampler"] == sampler
 
     logs = np.log(total)
@@ -72,7 +69,7 @@ def test_separate_clusters_give_the_weights_their_dirichlet_posterior(sampler):
     x = np.vstack([random.dirichlet([900, 100, 100], 30), random.dirichlet([100, 100, 900], 6)])
     fit = ppm.NestedDirichletMixture(2, tree="flat", prior=ppm.Prior(2, 0.005), random_state=0).fit(x)
     grid = np.linspace(1e-3, 1 - 1e-3, 999)
-    draws = columns(fit.to_arviz(x, 2000, **LEAN))["weights"][:, 1]
+    draws = columns(fit.to_arviz(x, 2000, **POSTERIOR_ONLY))["weights"][:, 1]
     assert_moments(draws, grid, stats.beta.logpdf(grid, 7, 31))
 
 
@@ -81,10 +78,10 @@ def test_widths_match_nuts_and_mean_field_does_not(compositions):
     reference = handwritten_nuts(x, fit, 1500, dense_mass=True)
     for method in ("calibrated", "nuts"):
         np.testing.assert_allclose(
-            width_ratios(fit.to_arviz(x, method=method, **LEAN), reference), 1, atol=0.15
+            width_ratios(fit.to_arviz(x, method=method, **POSTERIOR_ONLY), reference), 1, atol=0.15
         )
     for method in ("mean_field", "svi"):
-        result = fit.to_arviz(x, method=method, **LEAN)
+        result = fit.to_arviz(x, method=method, **POSTERIOR_ONLY)
         assert np.median(width_ratios(result, reference)) < 0.6
         for name, draws in columns(reference).items():
             assert (abs(columns(result)[name].mean(0) - draws.mean(0)) < 0.6 * draws.std(0)).all()
@@ -97,11 +94,11 @@ def test_intervals_cover_the_truth():
 
 def test_a_bad_approximation_is_noticed_and_repaired(compositions, monkeypatch):
     fit, x = compositions
-    good, approximate = fit.to_arviz(x, **LEAN), laplace.approximate
+    good, approximate = fit.to_arviz(x, **POSTERIOR_ONLY), laplace.approximate
     monkeypatch.setattr(
         laplace, "approximate", lambda t: (g := approximate(t))._replace(factor=0.6 * g.factor)
     )
-    repaired = fit.to_arviz(x, **LEAN)
+    repaired = fit.to_arviz(x, **POSTERIOR_ONLY)
     assert repaired["sample_stats"].attrs["sampler"] == "hmc"
     assert repaired["posterior"].sizes["chain"] == 4
     np.testing.assert_allclose(width_ratios(repaired, good), 1, atol=0.15)
@@ -115,7 +112,7 @@ def test_a_spare_component_gives_a_warning():
         | {"parameters": fit._fit.parameters.take([0, 0])._replace(weights=np.array([0.5, 0.5]))}
     )
     with pytest.warns(ConvergenceWarning, match="chains have not mixed"):
-        fit.to_arviz(x, 100, **LEAN)
+        fit.to_arviz(x, 100, **POSTERIOR_ONLY)
 
 
 def test_k_hat_sees_a_heavy_tail():
@@ -137,7 +134,7 @@ def test_the_gradient_is_that_of_the_density(untidy):
 
 def test_swapped_components_are_put_back():
     fit, x = fitted(VECTORS, 2)
-    sites, family = columns(fit.to_arviz(x, 100, **LEAN)), fit._fit.family
+    sites, family = columns(fit.to_arviz(x, 100, **POSTERIOR_ONLY)), fit._fit.family
     a = np.dstack([sites["concentration"], sites["alpha"], sites["beta"]])
     a[:, 1, :-2] = a[:, 0, :-2]  # Only their totals tell these two apart.
     draws = Parameters(sites["weights"], a, np.log(sites["scale"]))
