@@ -1,18 +1,20 @@
 """A fit in NumPyro's terms. All that the checks know of any one family is here."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 from jax.tree_util import Partial
-from numpyro.distributions import Distribution, Gamma, LogNormal
+from numpyro.distributions import Beta, Distribution, Gamma, LogNormal, TransformedDistribution
+from numpyro.distributions.transforms import ExpTransform, SigmoidTransform
 
 from ppl_mixtures import models
 from ppl_mixtures.arrays import AnyArray, join, namespace, pair
 from ppl_mixtures.distributions import Mixture
 from ppl_mixtures.distributions.censored import ZeroCensored
-from ppl_mixtures.inference.family import Family, Parameters
+from ppl_mixtures.inference.counts import CountFamily
+from ppl_mixtures.inference.family import Family, Parameters, Penalty
 from ppl_mixtures.inference.rows import Rows
 from ppl_mixtures.trees import Tree
 
@@ -43,39 +45,62 @@ def model_arguments(family: Family, fit: Parameters, has_zeros: bool) -> dict[st
     if has_zeros:
         arguments |= {"detection_limit": family.limits, "lost": 0.0 if fit.lost is None else fit.lost}
     if family.prior is not None:
-        gamma = Gamma(np.float64(family.prior.shape), np.float64(family.prior.rate))
-        arguments["priors"] = priors = {"concentration": gamma}
+        prior = _concentration_prior(family.penalty)
+        arguments["priors"] = priors = {"concentration": prior}
         if family.has_total:
             mean, variance = family.scale_prior
-            priors |= {"alpha": gamma, "beta": gamma, "scale": LogNormal(np.float64(mean), np.sqrt(variance))}
+            priors |= {"alpha": prior, "beta": prior, "scale": LogNormal(np.float64(mean), np.sqrt(variance))}
     return arguments
+
+
+def _concentration_prior(penalty: Penalty) -> Distribution:
+    if not penalty.tail:
+        return Gamma(np.float64(penalty.shape), np.float64(penalty.rate))
+    odds = [SigmoidTransform().inv, ExpTransform()]
+    return TransformedDistribution(Beta(penalty.shape, penalty.tail - penalty.shape), odds)
 
 
 def conditioned_model(rows: Rows, fit: Parameters) -> Partial:
     """The model of these rows, as a pytree without arguments, so that tables of one shape compile once."""
     arguments = model_arguments(rows.family, fit, rows.has_zeros)
-    model = _model(rows.family.has_total, arguments.pop("tree"), arguments.pop("n_components"))
-    arguments["x"] = np.asarray(rows.values, float)
+    model = _bind(_model(rows.family), arguments.pop("tree"), arguments.pop("n_components"))
+    arguments["x"] = observations(rows)
     if (rows.weights != 1).any():
         arguments["sample_weight"] = rows.weights
     # The likelihood is far cheaper if it knows which rows have zeros, so then they must be constants.
     return Partial(partial(model, **arguments)) if rows.has_zeros else Partial(model, **arguments)
 
 
+def _model(family: Family) -> Callable:
+    if isinstance(family, CountFamily):
+        return models.dirichlet_tree_multinomial_mixture
+    return models.inverted_beta_liouville_mixture if family.has_total else models.nested_dirichlet_mixture
+
+
 @lru_cache(16)
-def _model(has_total: bool, tree: Tree, n_components: int) -> partial:
-    model = models.inverted_beta_liouville_mixture if has_total else models.nested_dirichlet_mixture
+def _bind(model: Callable, tree: Tree, n_components: int) -> partial:
     return partial(model, tree=tree, n_components=n_components)
+
+
+def has_closed_forms(family: Family) -> bool:
+    """Counts have no closed-form updates."""
+    return not isinstance(family, CountFamily)
 
 
 def observations(rows: Rows) -> np.ndarray:
     """The rows as the likelihood sees them."""
-    return np.array(rows.values, float) if rows.family.has_total else rows.family.standardize(rows.values)
+    values: Any = rows.values
+    if isinstance(rows.family, CountFamily):
+        return values.toarray().astype(np.int64)
+    return np.array(values, float) if rows.family.has_total else rows.family.standardize(values)
 
 
 def predictive_law(rows: Rows, parameters: Parameters) -> Distribution:
     """The law of a table like these rows."""
-    components: Distribution = rows.family.components(parameters)
+    family = rows.family
+    if isinstance(family, CountFamily):
+        return Mixture(parameters.weights, family.components(parameters, rows.values.sum(1)[:, None]))
+    components = family.components(parameters)
     if rows.has_zeros:
-        components = ZeroCensored(components, rows.family.limits, parameters.lost)
+        components = ZeroCensored(components, family.limits, parameters.lost)
     return Mixture(parameters.weights, components).expand((len(rows.values),))

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ppl_mixtures.checks import calibrated, laplace, mean_field, nuts, quantities, svi
+from ppl_mixtures.checks import bridge, calibrated, laplace, mean_field, nuts, quantities, svi
 from ppl_mixtures.checks.draws import Draws, pick
 from ppl_mixtures.checks.report import CrossCheck, Finding, concentration_width
 from ppl_mixtures.checks.target import Target
@@ -26,12 +26,11 @@ def cross_check(rows: Rows, fit: Parameters, with_nuts: bool, random: np.random.
     gaussian = laplace.approximate(target)
     posterior = calibrated.sample(target, gaussian, DRAWS, random)
     judge, names = _Judge(target, fit, posterior), quantities.names(rows.family)
-    end = mean_field.fixed_point(target, gaussian)
-    findings = {
-        "fit": judge.examine(fit, posterior),
-        "closed form": judge.examine(end, mean_field.sample(rows, end, DRAWS, random)),
-        "SVI": judge.examine(*svi.sample(target, gaussian, DRAWS, random), seeks_mean=True),
-    }
+    findings = {"fit": judge.examine(fit, posterior)}
+    if bridge.has_closed_forms(rows.family):
+        end = mean_field.fixed_point(target, gaussian)
+        findings["closed form"] = judge.examine(end, mean_field.sample(rows, end, DRAWS, random))
+    findings["SVI"] = judge.examine(*svi.sample(target, gaussian, DRAWS, random), seeks_mean=True)
     if with_nuts:
         findings["NUTS"] = judge.examine(*nuts.sample(target, gaussian, NUTS_DRAWS, random), seeks_mean=True)
         if not NUTS_WIDTHS[0] < (width := concentration_width(names, findings["NUTS"])) < NUTS_WIDTHS[1]:

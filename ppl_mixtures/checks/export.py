@@ -23,6 +23,8 @@ MAX_CELLS = 2**29
 def draw(method: str, rows: Rows, fit: Parameters, n_draws: int, random: np.random.Generator) -> Draws:
     """Draws by one of `METHODS`, numbered as the fit's components are."""
     if method == "mean_field":
+        if not bridge.has_closed_forms(rows.family):
+            raise ValueError("method='mean_field' needs closed-form updates, which counts lack; use 'svi'.")
         return mean_field.sample(rows, fit, n_draws, random)
     target = Target(rows, fit)
     arguments = target, laplace.approximate(target), n_draws, random

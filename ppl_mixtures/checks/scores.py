@@ -30,7 +30,7 @@ def score(rows: Rows, draws: Parameters, lost: np.ndarray | None, *, pointwise: 
     n_draws, n_components = draws.weights.shape
     batch = max(1, BATCH_COMPONENTS // n_components)
     log_likelihood, sizes = np.zeros(n_draws), np.zeros((n_draws, n_components))
-    each = np.empty((n_draws, len(rows.values))) if pointwise else None
+    each = np.empty((n_draws, len(rows.weights))) if pointwise else None
     batch_lost = None if lost is None else np.tile(lost, (batch, 1))
     for start in range(0, n_draws, batch):
         chosen = np.minimum(np.arange(start, start + batch), n_draws - 1)

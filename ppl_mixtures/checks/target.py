@@ -11,7 +11,7 @@ from ppl_mixtures.inference.climb import climb, evaluate
 from ppl_mixtures.inference.family import Parameters
 from ppl_mixtures.inference.rows import Rows
 from ppl_mixtures.inference.update import gradient
-from ppl_mixtures.selection.collapse import collapsed
+from ppl_mixtures.selection.collapse import tied_blocks
 
 MAX_PARAMETERS = 10_000
 """Their covariance is a dense matrix."""
@@ -65,7 +65,7 @@ def _computable(draws: Parameters) -> np.ndarray:
 
 def _refuse_collapse(rows: Rows, mode: Parameters) -> None:
     sizes = rows.count * mode.weights
-    tied = collapsed(rows.family.blocks, mode.concentration, sizes, rows.family.penalty).any(1)
+    tied = tied_blocks(rows.family, mode.concentration, sizes).any(1)
     if (spoilt := np.flatnonzero(tied | (sizes < FEWEST_ROWS))).size:
         raise ValueError(
             f"Component {spoilt[0]} rests on {sizes[spoilt[0]]:.1f} rows of X, which are too few or too "

@@ -16,8 +16,8 @@ from ppl_mixtures.checks.report import CrossCheck
 from ppl_mixtures.estimators.fitted import FittedMixture
 from ppl_mixtures.estimators.settings import one_of, whole_number
 from ppl_mixtures.inference.climb import evaluate
-from ppl_mixtures.inference.rows import Rows
-from ppl_mixtures.tables import read_table, read_weights
+from ppl_mixtures.inference.rows import Rows, rows_of
+from ppl_mixtures.tables import read_weights
 
 if TYPE_CHECKING:
     from xarray import DataTree
@@ -84,7 +84,9 @@ class PosteriorMixture(FittedMixture):
         export.refuse_huge(
             "log likelihood", bool(log_likelihood) * draws * len(positions), "log_likelihood=False"
         )
-        export.refuse_huge("predictive draws", n_predictive * rows.values.size, "predictive_draws=0")
+        export.refuse_huge(
+            "predictive draws", n_predictive * math.prod(rows.values.shape), "predictive_draws=0"
+        )
 
         fit, random = self._fit.parameters, self._generator(random_state)
         result = export.draw(method, rows, fit, draws, random)
@@ -119,12 +121,12 @@ class PosteriorMixture(FittedMixture):
                 "A fit with prior=None has no posterior; fit with prior='weak', which gives almost the "
                 "same estimate."
             )
-        table = read_table(X, like=self._fit.columns)
+        table = self._read_table(X, like=self._fit.columns)
         values, weights = table.values, read_weights(sample_weight, table)
-        positions = np.arange(len(values)) if table.kept is None else np.flatnonzero(table.kept)
+        positions = np.arange(values.shape[0]) if table.kept is None else np.flatnonzero(table.kept)
         if weights is not None:
             values, positions, weights = values[weights > 0], positions[weights > 0], weights[weights > 0]
-        return Rows(family, values, weights), positions
+        return rows_of(family, values, weights), positions
 
     def _require_fitted_rows(self, rows: Rows) -> None:
         record = self._fit
