@@ -36,7 +36,7 @@ def plot_dendrogram(
     if n_clusters is not None and size > 1:
         steps = [0, *merges[:, 2], 1.1 * merges[-1, 2]]
         ax.axvline(sum(steps[size - n_clusters :][:2]) / 2, color="0.5", linestyle="--")
-        names = [f"cluster {cluster}: {name}" for cluster, name in zip(clusters, names, strict=True)]
+        names = [f"{name}, cluster {cluster}" for cluster, name in zip(clusters, names, strict=True)]
     ax.set_yticks(range(size), [names[k] for k in shape["leaves"]])
     ax.tick_params(axis="y", length=0, pad=8)
     ax.spines["left"].set_visible(False)

@@ -26,7 +26,9 @@ def plot_tree(
     """
     tree = fit.tree_
     shares = mean_shares(tree, fit.concentration_.to_numpy())
-    lines = _outline(tree, set(most_telling(fit, shares, whole_number("max_branches", max_branches))))
+    lines = _outline(
+        tree, set(most_telling(fit, shares, whole_number("max_branches", max_branches)).tolist())
+    )
     width = max(map(len, lines.values()))
     ax = plot_dots(
         fit,
