@@ -24,6 +24,7 @@ from ppl_mixtures.estimators.settings import (
 )
 from ppl_mixtures.estimators.survey import detection_limits, survey, weak_prior
 from ppl_mixtures.inference.family import Family
+from ppl_mixtures.inference.place import Place
 from ppl_mixtures.inference.rows import rows_of
 from ppl_mixtures.selection.collapse import tied_blocks
 from ppl_mixtures.selection.criteria import half_bic, message_length, tree_length
@@ -56,7 +57,7 @@ class BaseMixture(HierarchicalMixture, DensityMixin, BaseEstimator):
         """Fits the mixture to the rows of an array or a DataFrame. A weight counts as that many rows."""
         plan = read_plan(self)
         table, weights, family, n_zeros = self._prepare(X, sample_weight)
-        n_rows = len(table.values) if weights is None else np.count_nonzero(weights)
+        n_rows = int(table.place.total(len(table.values))) if weights is None else np.count_nonzero(weights)
         if plan.size is not None and plan.size > n_rows:
             raise ValueError(
                 f"n_components={plan.size} is more than the {n_rows} rows of X; ask for fewer, or for 'auto'."
@@ -68,8 +69,13 @@ class BaseMixture(HierarchicalMixture, DensityMixin, BaseEstimator):
 
     def _prepare(self, X: Any, sample_weight: Any) -> tuple[Table, np.ndarray | None, Family, int]:
         """Reads and checks a whole table. A classifier fits each class's rows from the one family."""
-        table = self._read_table(X)
-        weights = read_weights(sample_weight, table)
+        with Place.of(X).together():
+            table = self._read_table(X)
+            if table.place.across_hosts and sample_weight is not None:
+                raise ValueError(
+                    "sample_weight is not supported across processes; repeat or drop rows instead."
+                )
+            weights = read_weights(sample_weight, table)
         tree = first_tree(self.tree, table.columns)
         self._check_table(table, weights)
         return table, weights, *self._first_family(table, tree, weights)
@@ -77,9 +83,12 @@ class BaseMixture(HierarchicalMixture, DensityMixin, BaseEstimator):
     def _fit_table(
         self, plan: Plan, family: Family, table: Table, weights: np.ndarray | None, n_zeros: int
     ) -> None:
+        random = check_random_state(self.random_state)
+        if table.place.across_hosts and self.random_state is None:  # All hosts must search alike.
+            random = check_random_state(int(table.place.gather(random.randint(2**31))[0]))
         with Progress(self.progress) as progress:
             search = Search(
-                check_random_state(self.random_state),
+                random,
                 component_count("max_components", self.max_components),
                 learn_tree=is_word(self.tree, "learn") and len(family.tree.leaves) > 2,
                 learn_units=self._learns_units,
@@ -89,14 +98,14 @@ class BaseMixture(HierarchicalMixture, DensityMixin, BaseEstimator):
             )
             outcome = self._resume(search, plan, family, table, weights)
             family, (point, history, converged) = outcome or fit_mixture(
-                search, plan, family, table.values, weights
+                search, plan, family, table.values, weights, table.place
             )
 
         self._record = Record(
             table.columns,
             family,
             point.parameters,
-            n_rows=float(len(table.values) if weights is None else weights.sum()),
+            n_rows=float(table.place.total(len(table.values)) if weights is None else weights.sum()),
             n_zeros=n_zeros,
             log_likelihood=float(point.sums.log_likelihood),
             message_length=message_length(family, point) + tree_length(family),
@@ -151,7 +160,9 @@ class BaseMixture(HierarchicalMixture, DensityMixin, BaseEstimator):
             and (search.learn_units or np.all(family.units == last.units))
         ):
             return None
-        rows = rows_of(replace(last, prior=family.prior, limits=family.limits), table.values, weights)
+        rows = rows_of(
+            replace(last, prior=family.prior, limits=family.limits), table.values, weights, place=table.place
+        )
         return polish(search, plan, rows, self._fit.parameters)
 
     def _concerns(self, plan: Plan) -> list[str]:

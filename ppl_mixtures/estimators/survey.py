@@ -32,7 +32,8 @@ def survey(table: Table, weights: np.ndarray | None, composition: bool) -> Surve
             n_zeros += x.size - int(np.count_nonzero(x))
             lowest = np.where(x > 0, amounts, np.inf).min(0)
         smallest, largest = np.minimum(smallest, lowest), np.maximum(largest, shares.max(0, initial=0))
-    return Survey(int(n_zeros), smallest, largest)
+    gather = table.place.gather
+    return Survey(int(gather(n_zeros).sum()), gather(smallest).min(0), gather(largest).max(0))
 
 
 def detection_limits(
@@ -44,6 +45,7 @@ def detection_limits(
     limits = per_column(given, columns, "detection_limit")
     if composition:
         total = np.median(table.values[:: len(table.values) // 100_000 + 1].sum(1, dtype=float))
+        total = np.median(table.place.gather(total))
         if (too_high := np.flatnonzero(limits >= total)).size:
             raise ValueError(
                 f"detection_limit is {limits[too_high[0]]:g} for {columns.describe(too_high[0])}, but a "

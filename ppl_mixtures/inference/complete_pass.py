@@ -48,13 +48,11 @@ def log_joint(coefficients: Coefficients, chunk: Complete) -> Float[Array, "comp
 
 
 @jax.jit
-def add_chunk(
-    totals: Coefficients, coefficients: Coefficients, chunk: Complete, temperature: float
-) -> Coefficients:
-    """Adds the chunk's log likelihood, and its gradient in the coefficients, to the totals."""
+def chunk_sums(coefficients: Coefficients, chunk: Complete, temperature: float) -> Coefficients:
+    """The gradient of the chunk's log likelihood in the coefficients, and that likelihood."""
     joint, transpose = jax.vjp(lambda c: _joint(c, chunk), coefficients)
     peak = joint.max(0)
     odds = jnp.exp(temperature * (joint - peak))
     evidence = odds.sum(0)
     log_likelihood = chunk.weight @ (peak + jnp.log(evidence) / temperature + chunk.log_base)
-    return (totals + transpose(odds * (chunk.weight / evidence))[0]).at[0, LIKELIHOOD].add(log_likelihood)
+    return transpose(odds * (chunk.weight / evidence))[0].at[0, LIKELIHOOD].set(log_likelihood)

@@ -1,8 +1,12 @@
 """The rows of a table as chunks of statistics, in the few shapes that the pass is compiled for."""
 
-from collections.abc import Iterable, Iterator
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cached_property, singledispatch
-from typing import Any, NamedTuple, Self
+from itertools import cycle
+from typing import Any, NamedTuple, Self, TypeVar
 
 import jax
 import numpy as np
@@ -11,14 +15,19 @@ from jaxtyping import Float, Int
 from ppl_mixtures.arrays import AnyArray
 from ppl_mixtures.distributions.censoring import Gaps, find_gaps
 from ppl_mixtures.inference.family import Family
+from ppl_mixtures.inference.place import Place
 from ppl_mixtures.trees import Layout
 
 CHUNK_SIZES = (256, 1024, 4096)
 CHUNK_CELLS = 2**18
 """About what fits in a core's cache."""
-CACHE_CELLS = 2**27
+MAPPED_CACHE_CELLS = 2**26
+CACHE_CELLS = 2**29
 """The statistics of larger tables are computed anew in each pass."""
+FEW_CHUNKS = 6
+"""Not worth threads."""
 
+T = TypeVar("T")
 Positions = Int[np.ndarray, " rows"]
 
 
@@ -63,6 +72,7 @@ class Rows:
         roomy: Pads the tree to the size of a binary one, so that all trees share one compiled pass.
         like: Rows whose gaps these should match in shape, for the same reason.
         once: Says that the rows will be read only once, so their statistics are not worth keeping.
+        place: Where the rows are. Across hosts, `values` are this one's, and sums and counts cover all.
     """
 
     def __init__(
@@ -74,14 +84,19 @@ class Rows:
         roomy: bool = False,
         like: Self | None = None,
         once: bool = False,
+        place: Place | None = None,
     ) -> None:
         self.family, self.values, self.roomy = family, values, roomy
         self.weights = np.broadcast_to(1.0, len(values)) if weights is None else weights
-        self.count = float(len(values) if weights is None else weights.sum())
+        self.place = place = place or Place()
+        self.count = float(place.total(len(values) if weights is None else weights.sum()))
         self.width = 2 * values.shape[1] - 2 if roomy else family.n_branches
-        self._keep = not once and len(values) * self.width <= CACHE_CELLS
+        self._keep = not once and len(values) * self.width <= (
+            MAPPED_CACHE_CELLS if isinstance(values, np.memmap) else CACHE_CELLS
+        )
 
         self._censored, most_zeros = self._find_zeros()
+        self.has_zeros = bool(place.total(len(self._censored)))
         slots = max(4, 1 << (most_zeros - 1).bit_length())
         self._gap_slots: int = like._gap_slots if like else min(slots, values.shape[1] - 1)
 
@@ -106,26 +121,24 @@ class Rows:
         """The number of rows with zeros."""
         return len(self._censored)
 
-    @property
-    def has_zeros(self) -> bool:
-        return self.n_censored > 0
-
     @cached_property
     def has_gap(self) -> np.ndarray:
         """For each branch, whether some row lacks it while holding a sibling."""
         found = np.zeros(len(self.gap_layout.block), bool)
         for index, gaps in self.censored():
             found[gaps.branch[gaps.used & (self.weights[index, None] > 0)]] = True
-        return found[: self.family.n_branches]
+        return self.place.total(found[: self.family.n_branches]) > 0
 
     @cached_property
     def logs(self) -> Logs:
         """For rows without zeros that are few enough to hold."""
         return logs_of(self.family.tree.layout, self.family.standardize(self.values))
 
-    def complete(self) -> Iterable[tuple[Positions, Complete]]:
-        """The rows without zeros, chunk by chunk."""
-        return self._kept_complete if self._keep else self._read_complete()
+    def map_complete(self, function: Callable[[Positions, Complete], T]) -> Iterator[T]:
+        """The function's result for each chunk of the rows without zeros, in order."""
+        if self._keep:
+            return _in_threads(lambda kept: function(*kept), self._kept_complete)
+        return _in_threads(lambda run: function(*self._read_complete(run)), self._complete_runs)
 
     def censored(self) -> Iterable[tuple[Positions, Gaps]]:
         """The rows with zeros, chunk by chunk, on `gap_layout`."""
@@ -133,31 +146,35 @@ class Rows:
 
     @cached_property
     def _kept_complete(self) -> list[tuple[Positions, Complete]]:
-        with jax.enable_x64(True):
-            return [(index, jax.device_put(chunk)) for index, chunk in self._read_complete()]
+        return list(_in_threads(self._read_complete, self._complete_runs))
 
     @cached_property
     def _kept_censored(self) -> list[tuple[Positions, Gaps]]:
         return list(self._read_censored())
 
-    def _read_complete(self) -> Iterator[tuple[Positions, Complete]]:
-        family, n_rows = self.family, len(self.values)
-        positions = np.delete(np.arange(n_rows), self._censored) if self.has_zeros else range(n_rows)
-        size = _chunk_size(len(positions), self.width)
-        for index in runs(positions, size):
-            count, first = len(index), index[0]
-            run = slice(first, first + count) if index[-1] - first == count - 1 else index
-            proportions, total, product = logs_of(family.tree.layout, family.standardize(self.values[run]))
-            log_base = -product - (0 if family.units is None else np.log(family.units).sum())
-            yield (
-                index,
-                Complete(
-                    _padded(proportions, self.width, size),
-                    _padded(total, size) if family.has_total else None,
-                    _padded(self.weights[run], size),
-                    _padded(log_base, size),
-                ),
-            )
+    @cached_property
+    def _complete_runs(self) -> list[tuple[Any, int, Any]]:
+        """Each chunk's positions, padded size and device."""
+        n_rows = len(self.values)
+        positions = np.delete(np.arange(n_rows), self._censored) if self.n_censored else range(n_rows)
+        size, devices = _chunk_size(len(positions), self.width), cycle(self.place.devices)
+        return [(positions[i : i + size], size, next(devices)) for i in range(0, len(positions), size)]
+
+    def _read_complete(self, run: tuple[Any, int, Any]) -> tuple[Positions, Complete]:
+        family, (index, size, device) = self.family, run
+        rows = slice(index.start, index.stop) if isinstance(index, range) else index
+        proportions, total, product = logs_of(family.tree.layout, family.standardize(self.values[rows]))
+        log_base = -product - (0 if family.units is None else np.log(family.units).sum())
+        chunk = Complete(
+            _padded(proportions, self.width, size),
+            _padded(total, size) if family.has_total else None,
+            _padded(self.weights[rows], size),
+            _padded(log_base, size),
+        )
+        if self._keep or device is not None:
+            with jax.enable_x64(True):
+                chunk = jax.device_put(chunk, device)
+        return np.r_[rows], chunk
 
     def _read_censored(self) -> Iterator[tuple[Positions, Gaps]]:
         for index in runs(self._censored, max(1, CHUNK_CELLS // 4 // self.width)):
@@ -204,7 +221,20 @@ def _chunk_size(rows: int, width: int) -> int:
     return next((size for size in sizes if rows <= 2 * size), sizes[-1])
 
 
-def runs(positions: np.ndarray | range, size: int) -> Iterator[Positions]:
-    for start in range(0, len(positions), size):
-        run = positions[start : start + size]
-        yield np.arange(run.start, run.stop) if isinstance(run, range) else run
+def _in_threads(function: Callable[[Any], T], items: Sequence[Any]) -> Iterator[T]:
+    """`map`, a few items ahead on every core. NumPy and JAX both release the interpreter while they work."""
+    if len(items) <= FEW_CHUNKS:
+        yield from map(function, items)
+        return
+    workers = min(os.cpu_count() or 1, 8)
+    with ThreadPoolExecutor(workers) as pool:
+        pending: deque[Future[T]] = deque()
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) > 2 * workers:
+                yield pending.popleft().result()
+        yield from (future.result() for future in pending)
+
+
+def runs(positions: Positions, size: int) -> Iterator[Positions]:
+    return (positions[start : start + size] for start in range(0, len(positions), size))

@@ -12,7 +12,7 @@ from ppl_mixtures.blocks.counts import Cells, PerCell
 from ppl_mixtures.inference import censored_pass, complete_pass
 from ppl_mixtures.inference.complete_pass import ALPHA, BETA, BRANCHES, LIKELIHOOD, LOG_SCALE, OFFSET
 from ppl_mixtures.inference.family import Parameters
-from ppl_mixtures.inference.rows import Positions, Rows
+from ppl_mixtures.inference.rows import Complete, Positions, Rows
 
 PerComponent = Float[np.ndarray, " components"]
 Joint = Float[np.ndarray, "components rows"]
@@ -45,17 +45,18 @@ def summarize(
     log_weights = np.log(parameters.weights) + bonus
     sums = _complete_sums(rows, parameters, log_weights, temperature)
     if rows.has_zeros:
-        return jax.tree.map(np.add, sums, _censored_sums(rows, parameters, log_weights, temperature))
-    return sums
+        sums = jax.tree.map(np.add, sums, _censored_sums(rows, parameters, log_weights, temperature))
+    return rows.place.total(sums)
 
 
 def _complete_sums(rows: Rows, parameters: Parameters, log_weights: PerComponent, temperature: float) -> Sums:
     coefficients = complete_pass.pack(rows, parameters, log_weights)
-    totals = np.zeros_like(coefficients)
-    with jax.enable_x64(True):
-        for _, chunk in rows.complete():
-            totals = complete_pass.add_chunk(totals, coefficients, chunk, temperature)
-    totals = np.asarray(totals)[: len(log_weights)]
+
+    def of_chunk(_: Positions, chunk: Complete) -> np.ndarray:
+        with jax.enable_x64(True):
+            return np.asarray(complete_pass.chunk_sums(coefficients, chunk, temperature))
+
+    totals = sum(rows.map_complete(of_chunk), np.zeros_like(coefficients))[: len(log_weights)]
     n, sums = totals[:, OFFSET], totals[:, BRANCHES : BRANCHES + rows.family.n_branches]
     if rows.family.has_total:
         sums = np.concatenate([sums, totals[:, ALPHA : BETA + 1]], 1)
@@ -95,10 +96,13 @@ def log_joints(rows: Rows, parameters: Parameters) -> Iterator[tuple[Positions, 
     """`log weight + log density`, chunk by chunk, with the rows' positions."""
     log_weights = np.log(parameters.weights)
     coefficients = complete_pass.pack(rows, parameters, log_weights)
-    for index, chunk in rows.complete():
+
+    def of_chunk(index: Positions, chunk: Complete) -> tuple[Positions, Joint]:
         with jax.enable_x64(True):
             joint = np.asarray(complete_pass.log_joint(coefficients, chunk))
-        yield index, joint[: len(log_weights), : len(index)]
+        return index, joint[: len(log_weights), : len(index)]
+
+    yield from rows.map_complete(of_chunk)
     for index, gaps in rows.censored():
         densities = censored_pass.log_densities(censored_pass.pack(rows, parameters), gaps, rows.gap_layout)
         yield index, log_weights[:, None] + densities

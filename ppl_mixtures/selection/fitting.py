@@ -1,15 +1,18 @@
 """A whole fit: search on a bounded sample of the rows, then polish on all of them."""
 
+import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+import jax
 import numpy as np
 
 from ppl_mixtures.inference import closed_form
 from ppl_mixtures.inference.climb import Summit, climb, evaluate
 from ppl_mixtures.inference.family import Family, Parameters
 from ppl_mixtures.inference.imputation import filled
+from ppl_mixtures.inference.place import Place
 from ppl_mixtures.inference.rows import Rows, rows_of
 from ppl_mixtures.inference.start import FIRST_LOSS, from_memberships
 from ppl_mixtures.selection.annealing import anneal, sweep_sizes
@@ -45,11 +48,12 @@ class Outcome(NamedTuple):
 
 
 def fit_mixture(
-    search: Search, plan: Plan, family: Family, values: np.ndarray, weights: np.ndarray | None
+    search: Search, plan: Plan, family: Family, values: np.ndarray, weights: np.ndarray | None, place: Place
 ) -> Outcome:
     """Fits from scratch."""
-    index = _sample(len(values), _sample_size(plan, values.shape[1]), weights, search.random)
-    sample = values[index]
+    n_rows = int(place.total(len(values)))
+    index = _sample(n_rows, _sample_size(plan, values.shape[1]), weights, search.random)
+    sample = place.rows(values, index)
     sample_weights = np.ones(len(sample)) if weights is None else weights[index]
     if search.learn_units:
         family = replace(family, units=first_units(sample, sample_weights))
@@ -58,8 +62,13 @@ def fit_mixture(
     rows = rows_of(family, sample, sample_weights, roomy=search.learn_tree)
     many_zeros = rows.n_censored * rows.width > CENSORED_CELLS
     best = _search_filled(search, plan, rows) if many_zeros else _search(search, plan, rows)
-    if len(sample) < (len(values) if weights is None else np.count_nonzero(weights)):
-        return polish(search, plan, rows_of(best.rows.family, values, weights), best.parameters)
+    if np.ptp(
+        place.gather([best.size, zlib.crc32(np.array(best.rows.family.tree.parents).tobytes())]), axis=0
+    ).any():
+        raise RuntimeError("The processes chose different models; give all the same settings and software.")
+    if len(sample) < (n_rows if weights is None else np.count_nonzero(weights)):
+        start = jax.tree.map(lambda field: place.gather(field)[0], best.parameters)
+        return polish(search, plan, rows_of(best.rows.family, values, weights, place=place), start)
     family, summit = polish(search, plan, best.rows, best.parameters)
     lead_in = [] if plan.method == "closed_form" else best.history[:-1]
     return Outcome(family, summit._replace(history=[*lead_in, *summit.history]))

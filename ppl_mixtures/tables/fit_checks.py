@@ -24,6 +24,8 @@ def check_fit_table(table: Table, *, composition: bool, weights: Weights = None)
         composition: Whether the rows will be divided by their sums. If not, their totals must vary.
         weights: What `read_weights` returned. Rows of weight zero do not count.
     """
+    if table.place.across_hosts:
+        table = Table(_rows_of_every_host(table), table.columns)
     sample = _spread_sample(table.values, weights)
     _check_rows_vary(table, weights, sample, composition)
     _check_no_zero_column(table, weights)
@@ -55,6 +57,13 @@ def _check_only_parts(table: Table, weights: Weights, sample: np.ndarray) -> Non
             f"In X, {table.columns.describe(j)} is the total of the others ({sample[0, j]:g} against their "
             f"{sample[0].sum() - sample[0, j]:g} in the first row), so it is not a part; drop it."
         )
+
+
+def _rows_of_every_host(table: Table) -> np.ndarray:
+    """An even spread of each host's rows, and those that hold each column's largest value."""
+    values = table.values
+    picks = np.r_[values.argmax(0), np.linspace(0, len(values) - 1, 200).astype(int)]
+    return np.concatenate(table.place.gather(values[picks].astype(float)))
 
 
 def _counted_chunks(values: np.ndarray, weights: Weights) -> Iterator[np.ndarray]:

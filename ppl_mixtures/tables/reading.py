@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ppl_mixtures.inference.place import Place
 from ppl_mixtures.tables.header import check_header_is_not_data, tidy_header
 from ppl_mixtures.tables.matching import fitted_order
 from ppl_mixtures.tables.sources import Source, open_source
@@ -33,7 +34,9 @@ def read_table(X: Any, *, like: Columns | None = None, zero_rows: bool = False) 
         source = tidy_header(source)
     columns = _columns(source, like)
     order = None if like is None else fitted_order(columns, like)
-    table = _without_empty_rows(Table(_values(source, columns), columns, None, source.index), zero_rows)
+    table = _without_empty_rows(
+        Table(_values(source, columns), columns, None, source.index, Place.of(X)), zero_rows
+    )
     if columns.named and source.labels_were_text and header_is_new and not (like and like.named):
         check_header_is_not_data(columns.names, table.values)
     if like is None or like is columns:

@@ -5,9 +5,11 @@ import sys
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 import scipy.sparse
 
+from ppl_mixtures.inference.place import local_rows
 from ppl_mixtures.trees.names import is_blank, is_group, listing
 
 
@@ -27,6 +29,8 @@ def open_source(X: Any) -> Source:
     """The contents of an array, a list of rows or a data frame, without a copy where that is possible."""
     if isinstance(X, np.ndarray):
         return _from_array(X)
+    if isinstance(X, jax.Array):
+        return _from_array(local_rows(X))
     if (pandas := sys.modules.get("pandas")) and isinstance(X, pandas.DataFrame):
         return _from_pandas(X)
     if hasattr(type(X), "columns"):

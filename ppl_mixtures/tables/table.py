@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 from numpy.typing import ArrayLike
 
+from ppl_mixtures.inference.place import Place
 from ppl_mixtures.trees.names import listing
 
 CHUNK_CELLS = 2**17  # small enough to stay in the processor's cache between two looks
@@ -37,12 +38,14 @@ class Table:
         columns: The names of the columns of `values`.
         kept: Which of the input's rows are in `values`; None if all are.
         index: The input's row labels, if it has any.
+        place: Where the input was. Across hosts, all the above describe this process's rows.
     """
 
     values: Float[np.ndarray, "rows columns"]
     columns: Columns
     kept: Bool[np.ndarray, " input_rows"] | None = None
     index: Any = None
+    place: Place = Place()
 
     @property
     def n_input_rows(self) -> int:

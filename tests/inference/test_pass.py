@@ -81,6 +81,6 @@ def test_a_search_compiles_nothing_for_its_candidates():
         return ppm.NestedDirichletMixture(random_state=0).fit(separated(seed, 3, 9)[1][:500])
 
     fit(0)
-    before = complete_pass.add_chunk._cache_size()
+    before = complete_pass.chunk_sums._cache_size()
     assert len(fit(1).moves_) > 5
-    assert complete_pass.add_chunk._cache_size() == before
+    assert complete_pass.chunk_sums._cache_size() == before
