@@ -165,7 +165,8 @@ cat(which.min(sapply(1:7, function(k) laplace(dmn(counts, k)))))
 TWINS = """
 import pandas as pd, ppl_mixtures as ppm
 counts = pd.read_csv({!r}).filter(regex="^(?!label)")
-print(ppm.DirichletTreeMultinomialMixture(tree="flat", max_components=7, random_state=0).fit(counts).n_components_)
+estimator = ppm.DirichletTreeMultinomialMixture(tree="flat", max_components=7, random_state=0)
+print(estimator.fit(counts).n_components_)
 """
 
 

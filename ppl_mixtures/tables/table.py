@@ -1,7 +1,7 @@
 """The records that describe a table once it has been read."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -45,7 +45,7 @@ class Table:
     columns: Columns
     kept: Bool[np.ndarray, " input_rows"] | None = None
     index: Any = None
-    place: Place = Place()
+    place: Place = field(default_factory=Place)
 
     @property
     def n_input_rows(self) -> int:
