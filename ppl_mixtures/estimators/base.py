@@ -10,6 +10,7 @@ from sklearn.base import BaseEstimator, DensityMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags, check_random_state
 
+from ppl_mixtures.estimators.display import DisplayedMixture
 from ppl_mixtures.estimators.hierarchy import HierarchicalMixture
 from ppl_mixtures.estimators.progress import Progress
 from ppl_mixtures.estimators.record import Record
@@ -34,7 +35,7 @@ from ppl_mixtures.tables import Columns, Table, check_fit_table, read_weights
 from ppl_mixtures.trees import Tree
 
 
-class BaseMixture(HierarchicalMixture, DensityMixin, BaseEstimator):
+class BaseMixture(DisplayedMixture, HierarchicalMixture, DensityMixin, BaseEstimator):
     """Reads the table and the settings, runs the search, and keeps the record."""
 
     _composition: ClassVar[bool]

@@ -1,5 +1,6 @@
 """A whole fit: search on a bounded sample of the rows, then polish on all of them."""
 
+import math
 import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -25,8 +26,10 @@ from ppl_mixtures.selection.units import first_units
 SAMPLE_ROWS = 20_000
 ROWS_PER_COMPONENT = 600
 SAMPLE_CELLS = 4_000_000
-CENSORED_CELLS = 50_000
-"""Past this many rows with zeros times branches, their likelihood is too slow to search with."""
+CENSORED_CELLS = 60_000
+"""Past this many rows with zeros times branches times components, their likelihood is too slow to search with."""
+PRUNED_CELLS = 500_000
+"""And past this many, too slow to remove components with."""
 
 
 @dataclass(frozen=True)
@@ -60,8 +63,7 @@ def fit_mixture(
     if family.has_total:
         family = family.centred_on(family.standardize(sample), sample_weights)
     rows = rows_of(family, sample, sample_weights, roomy=search.learn_tree)
-    many_zeros = rows.n_censored * rows.width > CENSORED_CELLS
-    best = _search_filled(search, plan, rows) if many_zeros else _search(search, plan, rows)
+    best = _search_within_budget(search, plan, rows)
     if np.ptp(
         place.gather([best.size, zlib.crc32(np.array(best.rows.family.tree.parents).tobytes())]), axis=0
     ).any():
@@ -126,6 +128,17 @@ def _shorter(search: Search, move: str, rival: Candidate, best: Candidate) -> Ca
     return rival if search.note(move, (), rival, is_shorter(rival, best)) else best
 
 
+def _search_within_budget(search: Search, plan: Plan, rows: Rows) -> Candidate:
+    affordable = CENSORED_CELLS // (rows.n_censored * rows.width) if rows.has_zeros else math.inf
+    if affordable >= (plan.size or search.max_components):
+        return _search(search, plan, rows)
+    if plan.size is None and affordable >= 4:
+        best = _search(replace(search, max_components=int(affordable)), plan, rows)
+        if best.size < affordable:
+            return best
+    return _search_filled(search, plan, rows)
+
+
 def _search_filled(search: Search, plan: Plan, rows: Rows) -> Candidate:
     """Searches on stand-ins for the zeros, and leaves the likelihood of the zeros the last word."""
     family = rows.family
@@ -133,8 +146,11 @@ def _search_filled(search: Search, plan: Plan, rows: Rows) -> Candidate:
     draft = _search(search, plan, Rows(family, stand_ins, rows.weights, roomy=rows.roomy))
     rows = Rows(draft.rows.family, rows.values, rows.weights)
     fit = search.settle(rows, from_memberships(rows, draft.memberships), max_steps=30)
-    search.note("censor", (), fit)
-    return fit if plan.size else shrink(replace(search, learn_tree=False, learn_units=False), fit)
+    search.moves.clear()  # Their lengths are those of other data.
+    search.note("stand-ins", (), fit)
+    if plan.size or fit.size * rows.n_censored * rows.width > PRUNED_CELLS:
+        return fit
+    return shrink(replace(search, learn_tree=False, learn_units=False), fit)
 
 
 def _sample_size(plan: Plan, n_columns: int) -> int:

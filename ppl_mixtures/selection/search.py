@@ -17,6 +17,8 @@ from ppl_mixtures.selection.criteria import message_length, tree_length
 
 FEWEST_ROWS = 5
 """A move may not leave a component with fewer rows."""
+EVIDENCE = 3.0
+"""The nats that one more component must save: odds of 20 to 1. At even odds, real tables keep stray ones."""
 TOLERANCE = 0.02
 """In nats. Candidates are compared at this precision, and only the winner is polished."""
 
@@ -108,7 +110,8 @@ class Search:
 
 def is_shorter(new: Candidate, old: Candidate) -> bool:
     """Whether to prefer `new` when choosing the size, the tree or the units."""
-    return (new.n_starved, new.length) < (old.n_starved, old.length - 5 * TOLERANCE)
+    needed = 5 * TOLERANCE + EVIDENCE * (new.size - old.size)
+    return (new.n_starved, new.length) < (old.n_starved, old.length - needed)
 
 
 def is_higher(new: Candidate, old: Candidate) -> bool:
