@@ -130,7 +130,7 @@ class HierarchicalMixture(PosteriorMixture):
         return np.eye(clusters.max() + 1)[clusters]
 
     def _draws(self, X: Any, sample_weight: Any = None, random_state: Any = None) -> dict[str, np.ndarray]:
-        """The posterior by site, with its chains joined. X is the fitted table, or what `to_arviz` returned."""
+        """The posterior by site, chains joined. X is the fitted table, or what `to_arviz` returned."""
         from xarray import DataTree
 
         if not isinstance(X, DataTree):

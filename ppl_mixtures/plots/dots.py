@@ -51,10 +51,8 @@ def plot_dots(
 
 
 def most_telling(fit: BaseMixture, values: Values, count: int) -> np.ndarray:
-    """The positions of the lines whose shares differ most between components, or are largest in a lone one."""
-    roots = np.sqrt(
-        values
-    )  # The root steadies a share's variance, so that neither rare nor common parts win.
+    """The lines whose shares differ most between components, or are largest in a lone one."""
+    roots = np.sqrt(values)  # The root steadies a share's variance, so that small parts can compete.
     spread = fit.weights_ @ (roots - fit.weights_ @ roots) ** 2 if len(roots) > 1 else roots[0]
     return np.sort(np.argsort(-spread, kind="stable")[:count])
 

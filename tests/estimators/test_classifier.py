@@ -20,7 +20,7 @@ def fit():
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 @parametrize_with_checks(
-    [ppm.MixtureClassifier(IBL(1, tree="flat"))], expected_failed_checks=lambda _: CANNOT_APPLY
+    [ppm.MixtureClassifier(IBL(1, units=None))], expected_failed_checks=lambda _: CANNOT_APPLY
 )
 def test_scikit_learns_own_checks(estimator, check):
     check(estimator)
