@@ -50,14 +50,14 @@ def plot_dots(
     return ax
 
 
-def most_telling(fit: BaseMixture, values: Values, count: int) -> np.ndarray:
-    """The lines whose shares differ most between components, or are largest in a lone one."""
+def most_telling(fit: BaseMixture, values: Values) -> np.ndarray:
+    """The lines, by how much their shares differ between components, or by their size in a lone one."""
     roots = np.sqrt(values)  # The root steadies a share's variance, so that small parts can compete.
     spread = fit.weights_ @ (roots - fit.weights_ @ roots) ** 2 if len(roots) > 1 else roots[0]
-    return np.sort(np.argsort(-spread, kind="stable")[:count])
+    return np.argsort(-spread, kind="stable")
 
 
-def note_omissions(ax: Axes, fit: BaseMixture, shown: int, among: int, what: str) -> None:
+def note_omissions(ax: Axes, fit: BaseMixture, shown: int, among: int, what: str, also: str = "") -> None:
     if shown < among:
         why = "differ most between components" if fit.n_components_ > 1 else "are largest"
-        ax.set_title(f"The {shown} of {among:,} {what} that {why}", fontsize=10)
+        ax.set_title(f"{shown} of {among:,} {what}: those that {why}{also}", fontsize=10)

@@ -38,7 +38,7 @@ def plot_profiles(
         median = sites["scale"] * betaincinv(alpha, beta, 0.5) / betaincinv(beta, alpha, 0.5)
         return shares(sites) * median[..., None] * units
 
-    parts = most_telling(fit, shares(fit.site_values()), whole_number("max_parts", max_parts))
+    parts = most_telling(fit, shares(fit.site_values()))[: whole_number("max_parts", max_parts)]
     parts = parts[np.argsort(-fit.weights_ @ profiles(fit.site_values())[:, parts])]
     names = [short(tree.leaves[part]) for part in parts]
     label = "mean share of the row" if units is None else "mean amount in a row of median total"

@@ -25,10 +25,7 @@ def plot_tree(
         max_branches: A larger tree shows the branches whose shares differ most between components.
     """
     tree = fit.tree_
-    shares = mean_shares(tree, fit.concentration_.to_numpy())
-    lines = _outline(
-        tree, set(most_telling(fit, shares, whole_number("max_branches", max_branches)).tolist())
-    )
+    lines = _outline(tree, _choose_branches(fit, whole_number("max_branches", max_branches)))
     width = max(map(len, lines.values()))
     ax = plot_dots(
         fit,
@@ -45,8 +42,20 @@ def plot_tree(
     ax.locator_params(axis="x", nbins=7)
     ax.xaxis.set_major_formatter(FuncFormatter(lambda share, _: f"{100 * share:.12g}%"))
     ax.xaxis.set_minor_formatter(NullFormatter())
-    note_omissions(ax, fit, len(lines), len(tree.branches), "branches")
+    note_omissions(ax, fit, len(lines), len(tree.branches), "branches", ", with their parents")
     return ax
+
+
+def _choose_branches(fit: BaseMixture, count: int) -> set[int]:
+    """The most telling branches and their parents. Shares within rare nests are noisy, and count less."""
+    layout, shares = fit.tree_.layout, mean_shares(fit.tree_, fit.concentration_.to_numpy())
+    parent_mass = fit.weights_ @ (np.exp(layout.path_sums(np.log(shares))) / shares)
+    chosen: set[int] = set()
+    for branch in most_telling(fit, shares * parent_mass).tolist():
+        for node in (branch, layout.n_leaves + int(layout.block[branch])):
+            if len(chosen) < count and node < len(layout.block):
+                chosen.add(node)
+    return chosen
 
 
 def _outline(tree: Tree, shown: set[int]) -> dict[int, str]:

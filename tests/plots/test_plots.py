@@ -58,7 +58,7 @@ def test_the_tree_shows_each_share_with_its_posterior_interval(fit, ax):
 def test_a_shortened_tree_keeps_the_branches_that_differ(fit, ax):
     plots.plot_tree(fit, max_branches=3, ax=ax)
     assert names(ax) == ["├ L [2]", "│ └ a", "└ R [2]"]
-    assert ax.get_title().startswith("The 3 of 9 branches")
+    assert ax.get_title().startswith("3 of 9 branches")
 
 
 def test_profiles_are_the_components_means(fit, ax):
