@@ -65,11 +65,13 @@ def find_gaps(
     xp = namespace(x, limits)
     size = x.sum(-1, keepdims=True)
     mass, parent_mass = branch_masses(layout, x / size)
+    least = xp.finfo(mass.dtype).tiny * 1e4  # Compiled code takes smaller numbers for zero.
+    mass, parent_mass = (xp.where(m > 0, xp.maximum(m, least), 0) for m in (mass, parent_mass))
     is_gap = (mass == 0) & (parent_mass > 0)
     branch = xp.argsort(~is_gap, axis=-1, stable=True)[..., :width]
     used = xp.take_along_axis(is_gap, branch, -1)
     seen_mass = xp.where(used, xp.take_along_axis(parent_mass, branch, -1), 1)
-    limit = xp.take_along_axis(layout.branch_sums(limits / size), branch, -1)
+    limit = xp.maximum(xp.take_along_axis(layout.branch_sums(limits / size), branch, -1), least)
     slot = xp.where(is_gap, xp.cumsum(is_gap, -1) - 1, width)
     log_base = -xp.log(xp.where(x > 0, x, 1)).sum(-1)
     return Gaps(mass, xp.log(size[..., 0]), log_base, branch, used, seen_mass, limit, slot)
@@ -106,13 +108,13 @@ def censored_direction(
     gap_a, gap_lost, sibling_a = _pick(a, gaps.branch), _pick(lost, gaps.branch), _pick(seen_a, gap_block)
 
     # A gap's limit is set against masses that the row's other zeros belong to.
-    rough = _rough_fill(gap_a, sibling_a, gaps.seen_mass, gaps.limit)
+    log_ratio = jnp.log(gaps.limit) - jnp.log(gaps.seen_mass)
+    rough = gaps.seen_mass * _rough_fill(gap_a, sibling_a, jnp.exp(jnp.clip(log_ratio, -25, 25)))
     own = by_block(rough)
     hidden = layout.accumulate(own)
-    sibling_mass, limit = gaps.seen_mass + _pick(jnp.maximum(hidden - own, 0), gap_block), gaps.limit
-    if closed:
-        limit = limit * (1 + hidden[..., -1:] - rough) / jnp.maximum(1 - limit, 1e-3)
-    limit = limit / (limit + sibling_mass)
+    sibling_mass = gaps.seen_mass + _pick(jnp.maximum(hidden - own, 0), gap_block)
+    log_limit = jnp.log(gaps.limit) - closed * jnp.log(jnp.maximum(1 - gaps.limit, 1e-3))
+    log_odds = log_limit - jnp.log(sibling_mass) + closed * jnp.log1p(hidden[..., -1:] - rough)
     # At the root of a composition, a gap's share of the whole is itself a Beta, against all the rest.
     whole = closed & (jnp.arange(layout.n_blocks) == layout.n_blocks - 1)
     sign, base = jnp.where(whole, -1, 1), jnp.where(whole, blocks.total(a), seen_a)
@@ -121,7 +123,7 @@ def censored_direction(
         gap_a,
         jnp.where(at_whole, gap_base - gap_a, sibling_a),
         jnp.where(gap_lost > 0, gap_lost, STRAY_ZERO),
-        jnp.where(at_whole, gaps.limit, limit),
+        jnp.where(at_whole, log_limit, log_odds),
     )
 
     fill = sibling_mass * zero.odds
@@ -155,12 +157,12 @@ def censored_total(alpha: Array, beta: Array, log_scale: Array, total: Total) ->
     return alpha * jax.nn.log_sigmoid(excess) + beta * jax.nn.log_sigmoid(-excess) - _log_beta(alpha, beta)
 
 
-def _rough_fill(a: Array, b: Array, seen_mass: Array, limit: Array) -> Array:
-    """A gap's mean mass `m` below its limit, from `(limit - m) (mean - m) = m mean (1 / a + 1 / b)`.
+def _rough_fill(a: Array, b: Array, limit: Array) -> Array:
+    """A gap's mean odds `m` below its limit, from `(limit - m) (mean - m) = m mean (1 / a + 1 / b)`.
 
     That is exact when the limit is far below or far above the mean, and within 0.2 sd between.
     """
-    mean = seen_mass * a / b
+    mean = a / b
     slack = mean * (1 / a + 1 / b)
     root = jnp.sqrt((limit - mean) ** 2 + slack * (slack + 2 * (limit + mean)))
     return 2 * limit * mean / (limit + mean + slack + root)
@@ -178,10 +180,12 @@ class _Zero(NamedTuple):
     """`Var[p] / E[1 - p]^2`"""
 
 
-def _given_zero(a: Array, b: Array, lost: Array, limit: Array) -> _Zero:
-    """For p ~ Beta(a, b). The moments follow from the distribution function's recurrence in `a`."""
-    limit = jnp.clip(limit, jnp.finfo(a.dtype).tiny, 1 - 1e-6)
-    log_kernel = a * jnp.log(limit) + b * jnp.log1p(-limit) - _log_beta(a, b)
+def _given_zero(a: Array, b: Array, lost: Array, log_odds: Array) -> _Zero:
+    """For p ~ Beta(a, b) and a limit with these log odds. The moments follow from a recurrence in `a`."""
+    log_odds = jnp.minimum(log_odds, 14)
+    log_limit = jax.nn.log_sigmoid(log_odds)
+    limit = jnp.exp(jnp.maximum(log_limit, -35))  # Below that, only its log matters.
+    log_kernel = a * log_limit + b * jax.nn.log_sigmoid(-log_odds) - _log_beta(a, b)
     chance = lost + (1 - lost) * beta_cdf(a, b, limit, log_kernel)
 
     elasticity = jnp.minimum((1 - lost) * jnp.exp(log_kernel) / chance, a)

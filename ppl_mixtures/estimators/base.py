@@ -157,6 +157,7 @@ class BaseMixture(DisplayedMixture, HierarchicalMixture, DensityMixin, BaseEstim
         if not (
             table.columns == self._fit.columns
             and plan.size in (None, self.n_components_)
+            and (plan.size or self.n_components_ <= search.max_components)
             and (search.learn_tree or family.tree == last.tree)
             and (search.learn_units or np.all(family.units == last.units))
         ):
@@ -178,12 +179,16 @@ class BaseMixture(DisplayedMixture, HierarchicalMixture, DensityMixin, BaseEstim
             concerns.append(f"The search stopped at max_components={self.max_components}; raise it to go on.")
         sizes = record.n_rows * self.weights_
         blocks = tied_blocks(record.family, record.parameters.concentration, sizes)
-        names = [*self.tree_.branches, "alpha", "beta"]
+        names = [*self.tree_.branches, "their total"]
         for component in np.flatnonzero(blocks.any(1) | (sizes < 1)):
             tied = np.flatnonzero(record.family.blocks.spread(blocks[component]))
             concerns.append(
                 f"Component {component} has collapsed onto {sizes[component]:.1f} rows"
-                + (f" that agree exactly in {[names[entry] for entry in tied[:8]]}" if len(tied) else "")
+                + (
+                    f" that agree exactly in {[names[entry] for entry in tied[tied < len(names)][:8]]}"
+                    if len(tied)
+                    else ""
+                )
                 + ", so its density means little; drop repeated rows, outliers or constant columns, or "
                 "use fewer components."
             )

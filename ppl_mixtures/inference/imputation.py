@@ -26,6 +26,6 @@ def filled(rows: Rows, labels: Int[np.ndarray, " rows"] | None = None) -> Float[
             if len(positives) >= FEWEST_POSITIVES:
                 rank = min(max(count, FEWEST_POSITIVES), len(positives)) - 1
                 top = positives[0]
-                spread = np.clip(np.log(positives[rank] / top) / np.log1p(rank / count), 0.02, 3)
-            x[targets, column] = top * (1 - generator.random(count)) ** spread
+                spread = np.clip((np.log(positives[rank]) - np.log(top)) / np.log1p(rank / count), 0.02, 3)
+            x[targets, column] = np.maximum(top * (1 - generator.random(count)) ** spread, 1e-320)
     return x

@@ -40,7 +40,7 @@ def sweep_sizes(search: Search, rows: Rows, schedule: Sequence[float]) -> Candid
     while last.size < min(search.max_components, best.size + PATIENCE, len(rows.values)):
         starts = [split(search, last, proposal) for proposal in propose_splits(search, last, CUTS)[:1]]
         starts.append(from_k_means(search, last.rows, last.size + 1, record=False))
-        last = relearn(search, min(starts, key=lambda fit: (fit.n_starved, fit.length)), record=False)
+        last = relearn(search, min(starts, key=lambda fit: (fit.n_spurious, fit.length)), record=False)
         fits.append(last)
         if search.note("add", (), last, is_shorter(last, best)):
             best = last

@@ -17,6 +17,7 @@ from ppl_mixtures.inference.place import Place
 from ppl_mixtures.inference.rows import Rows, rows_of
 from ppl_mixtures.inference.start import FIRST_LOSS, from_memberships
 from ppl_mixtures.selection.annealing import anneal, sweep_sizes
+from ppl_mixtures.selection.rounding import Grid
 from ppl_mixtures.selection.search import Candidate, Search, is_shorter
 from ppl_mixtures.selection.sizing import adjust_size, best_of_size, choose_by_splitting, improve, shrink
 from ppl_mixtures.selection.structure import relearn
@@ -27,7 +28,7 @@ SAMPLE_ROWS = 20_000
 ROWS_PER_COMPONENT = 600
 SAMPLE_CELLS = 4_000_000
 CENSORED_CELLS = 60_000
-"""Past this many rows with zeros times branches times components, their likelihood is too slow to search with."""
+"""Past this many rows with zeros x branches x components, their likelihood is too slow to search with."""
 PRUNED_CELLS = 500_000
 """And past this many, too slow to remove components with."""
 
@@ -63,6 +64,8 @@ def fit_mixture(
     if family.has_total:
         family = family.centred_on(family.standardize(sample), sample_weights)
     rows = rows_of(family, sample, sample_weights, roomy=search.learn_tree)
+    if plan.size is None and isinstance(sample, np.ndarray):  # Counts are not rounded, but whole.
+        search.grid = Grid.of(sample)
     best = _search_within_budget(search, plan, rows)
     if np.ptp(
         place.gather([best.size, zlib.crc32(np.array(best.rows.family.tree.parents).tobytes())]), axis=0

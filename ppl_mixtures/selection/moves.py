@@ -146,4 +146,4 @@ def removals(search: Search, fit: Candidate) -> list[Removal]:
         starts.append(("delete", (int(component),), rest._replace(weights=rest.weights / rest.weights.sum())))
 
     tried = [Removal(move, which, search.settle(rows, start, max_steps=15)) for move, which, start in starts]
-    return sorted(tried, key=lambda removal: (removal.result.n_starved, removal.result.length))
+    return sorted(tried, key=lambda removal: (removal.result.n_spurious, removal.result.length))

@@ -14,6 +14,7 @@ from ppl_mixtures.inference.start import Memberships
 from ppl_mixtures.inference.sweep import responsibilities
 from ppl_mixtures.selection.collapse import windfall
 from ppl_mixtures.selection.criteria import message_length, tree_length
+from ppl_mixtures.selection.rounding import Grid
 
 FEWEST_ROWS = 5
 """A move may not leave a component with fewer rows."""
@@ -35,6 +36,7 @@ class Candidate:
     """The objective, which chooses among fits of one size and tree. Neither gives credit for a collapse."""
     history: Sequence[float]
     """The objective along the climb that led here."""
+    grid: Grid | None
 
     @property
     def parameters(self) -> Parameters:
@@ -51,6 +53,14 @@ class Candidate:
     @cached_property
     def n_starved(self) -> int:
         return int((self.point.sums.n < FEWEST_ROWS).sum())
+
+    @cached_property
+    def n_spurious(self) -> int:
+        """How many components have too few rows, or are there only because the table is rounded."""
+        if self.size == 1 or self.grid is None:
+            return self.n_starved
+        shares = self.memberships.T * self.rows.weights
+        return self.n_starved + self.grid.count_artefacts(shares)
 
 
 class Move(NamedTuple):
@@ -76,6 +86,7 @@ class Search:
     criterion: Callable[[Family, Point], float] = message_length
     on_step: Callable[[], object] = lambda: None
     on_move: Callable[[Move], object] = lambda move: None
+    grid: Grid | None = None
     moves: list[Move] = field(default_factory=list)
 
     @property
@@ -99,7 +110,7 @@ class Search:
     def judge(self, rows: Rows, point: Point, history: Sequence[float] = ()) -> Candidate:
         length = self.criterion(rows.family, point) + tree_length(rows.family)
         spurious = windfall(rows.family, point)
-        return Candidate(rows, point, length + spurious, point.objective - spurious, history)
+        return Candidate(rows, point, length + spurious, point.objective - spurious, history, self.grid)
 
     def note(self, move: str, components: tuple[int, ...], result: Candidate, accepted: bool = True) -> bool:
         """Records a move, and hands back its verdict."""
@@ -111,7 +122,7 @@ class Search:
 def is_shorter(new: Candidate, old: Candidate) -> bool:
     """Whether to prefer `new` when choosing the size, the tree or the units."""
     needed = 5 * TOLERANCE + EVIDENCE * (new.size - old.size)
-    return (new.n_starved, new.length) < (old.n_starved, old.length - needed)
+    return (new.n_spurious, new.length) < (old.n_spurious, old.length - needed)
 
 
 def is_higher(new: Candidate, old: Candidate) -> bool:

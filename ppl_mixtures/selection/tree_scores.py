@@ -17,7 +17,7 @@ from ppl_mixtures.selection.collapse import collapsed
 from ppl_mixtures.selection.criteria import block_lengths, nest_length
 
 COLLAPSE = 100.0
-"""Nats a row, more than any collapse gains: a tree is not to be built on ties in the data."""
+"""Nats a row, more than any collapse gains: a nest may hold a tie of all the rows, but not of some."""
 
 Node = int
 Block = frozenset[Node]
@@ -53,7 +53,8 @@ class TreeScorer:
         if new := [block for block in dict.fromkeys(blocks) if block not in self._lengths]:
             layout, a, sums = self._solve(new)
             cost = block_lengths(newton.Curvature.at(layout, a, np.maximum(self.n, 1), self.penalty), a)
-            cost += COLLAPSE * collapsed(layout, a, self.n, self.penalty) * self.n[:, None]
+            tied = collapsed(layout, a, self.n, self.penalty)
+            cost += COLLAPSE * (tied & ~tied.all(0)) * self.n[:, None]
             lengths = (cost - newton.log_likelihood(layout, a, self.n, sums)).sum(0) + self.nest_length
             self._lengths.update(zip(new, lengths.tolist(), strict=True))
         return [self._lengths[block] for block in blocks]

@@ -161,3 +161,31 @@ def test_a_raw_table_of_code_metrics_ends_in_a_finite_fit(real_table):
     fit = IBL(max_components=3, random_state=0).fit(x)
     assert_finite(fit, x)
     assert fit.n_components_ == 3
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("method", ["variational", "em"])
+@pytest.mark.parametrize(("a", "n_rows"), [([3000, 100, 100, 60], 500), ([900, 50, 40, 40], 2000)])
+def test_coarse_rounding_makes_no_clusters(a, n_rows, method):
+    random = np.random.default_rng(0)
+    one, other = (np.maximum(np.round(100 * random.dirichlet(b, n_rows)), 1) for b in (a, a[::-1]))
+    assert ND(method=method, random_state=0).fit(one).n_components_ == 1
+    assert ND(method=method, random_state=0).fit(np.vstack([one, other])).n_components_ == 2
+
+
+@pytest.mark.parametrize(
+    ("estimator", "widen"),
+    [
+        (ND, lambda x: np.column_stack([95 * x / x.sum(1, keepdims=True), np.full(300, 5.0)])),
+        (ND, lambda x: np.column_stack([x, x[:, 0]])),
+        (IBL, lambda x: np.column_stack([x, np.full(300, 5.0)])),
+        (IBL, lambda x: np.column_stack([x, x[:, 0]])),
+    ],
+    ids=["constant share", "repeated part", "constant amount", "repeated amount"],
+)
+def test_a_constant_or_repeated_column_leaves_the_clusters_standing(estimator, widen):
+    random = np.random.default_rng(1)
+    x = widen(np.vstack([random.gamma(a, size=(150, 3)) for a in ([40, 9, 9], [9, 9, 40])]))
+    with pytest.warns(ConvergenceWarning, match="collapsed"):
+        labels = estimator(random_state=0).fit_predict(x)
+    assert adjusted_rand_score(np.arange(300) // 150, labels) == 1

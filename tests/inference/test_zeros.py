@@ -169,3 +169,21 @@ def test_a_detection_limit_is_in_the_units_of_the_table():
 def test_bad_censoring_parameters_are_named(arguments, message):
     with pytest.raises(ValueError, match=message):
         ppm.ZeroCensored(ppm.DirichletTree([1, 2, 3], "(a,b,c);"), *arguments)
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize("estimator", [ppm.NestedDirichletMixture, ppm.InvertedBetaLiouvilleMixture])
+def test_draws_so_sparse_that_they_underflow_are_fitted(estimator):
+    x = np.random.default_rng(3).gamma(0.01, size=(1500, 6))
+    assert (x == 0).any()
+    fit = estimator(1, tree=NESTED).fit(x)
+    assert fit.converged_
+    np.testing.assert_allclose(fit.concentration_.loc[0], [0.01] * 6 + [0.03, 0.02], rtol=0.15)
+
+
+def test_gradients_are_finite_beside_tiny_siblings():
+    def total(a):
+        law = ppm.ZeroCensored(ppm.DirichletTree(a, "((a,b),c);"), 1e-37)
+        return law.log_prob(np.array([[0, 1e-20, 1], [1e-30, 1, 0]])).sum()
+
+    assert np.isfinite(jax.jit(jax.grad(total))(np.array([0.01, 0.02, 0.03, 0.04]))).all()

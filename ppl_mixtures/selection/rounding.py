@@ -1,0 +1,45 @@
+"""Tells clusters from the grid that rounding leaves in a table.
+
+A density can be made as high as one likes on a grid, so likelihood alone would give each cell a component.
+"""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+from jaxtyping import Float
+
+
+class Grid(NamedTuple):
+    """The rows of a search as they were written, centred, and each column's rounding step."""
+
+    values: Float[np.ndarray, "rows columns"]
+    steps: Float[np.ndarray, " columns"]
+
+    @classmethod
+    def of(cls, values: Float[np.ndarray, "rows columns"]) -> Self | None:
+        """A column whose values mostly repeat has the least gap between them as its step; others have 0."""
+        gaps = np.diff(np.sort(values, axis=0), axis=0)
+        steps = np.where(gaps > 0, gaps, np.inf).min(0, initial=np.inf)
+        steps = np.where((2 * (gaps == 0).sum(0) > len(gaps)) & (steps < np.inf), steps, 0)
+        return cls(values - values.mean(0, dtype=float), steps) if steps.any() else None
+
+    def count_artefacts(self, shares: Float[np.ndarray, "components rows"]) -> int:
+        """How many components differ from heavier ones only by rounding that some of them are finer than."""
+        n = shares.sum(1, keepdims=True) + 1e-300
+        mean = shares @ self.values / n
+        spread = np.sqrt(np.maximum(shares @ self.values**2 / n - mean**2, 0))
+        too_fine = (spread < self.steps / 2).any(1)
+        # The rows that are within rounding of each component that is too fine.
+        beside = np.zeros(shares.shape, bool)
+        for component in np.flatnonzero(too_fine):
+            reach = np.maximum(1.5 * self.steps, 2 * spread[component])
+            beside[component] = (np.abs(self.values - mean[component]) <= reach).all(1)
+
+        order, count = np.argsort(-n[:, 0]), 0
+        for rank, component in enumerate(order):
+            heavier = order[:rank]
+            reach = np.maximum(2.5 * self.steps, np.maximum(spread[component], spread[heavier]))
+            near = (np.abs(mean[component] - mean[heavier]) <= reach).all(1)
+            is_fringe = shares[component] @ beside[heavier].any(0) > 0.75 * n[component, 0]
+            count += bool(is_fringe or (near & (too_fine[component] | too_fine[heavier])).any())
+        return count
