@@ -75,7 +75,7 @@ class TreeFeatures(TransformerMixin, BaseEstimator):
         deepest = np.inf if self.max_depth is None else whole_number("max_depth", self.max_depth, ", or None")
         one_of("log", self.log, (True, False))
         table = _read(X)
-        if not (present := table.values.any(1)).any():
+        if not (present := table.values.sum(1) > 0).any():
             raise ValueError("X is all zero, so it has no shares; check how it was read or filtered.")
         groups, table = _groups(y, table, present), Table(table.values[present], table.columns)
         family = self._first_family(table)

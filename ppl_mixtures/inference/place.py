@@ -42,7 +42,7 @@ class Place(NamedTuple):
         flat = self.gather(np.concatenate([np.ravel(leaf) for leaf in leaves], dtype=float)).sum(0)
         pieces = np.split(flat, np.cumsum([np.size(leaf) for leaf in leaves])[:-1])
         shaped = (piece.reshape(np.shape(leaf))[()] for piece, leaf in zip(pieces, leaves, strict=True))
-        return structure.unflatten(shaped)
+        return jax.tree.unflatten(structure, shaped)
 
     def rows(self, values: Any, index: np.ndarray) -> Any:
         """Rows by their positions in the whole table, in which the hosts' rows follow one another."""

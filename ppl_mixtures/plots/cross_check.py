@@ -18,9 +18,10 @@ def plot_cross_check(report: CrossCheck, *, ax: Axes | None = None) -> Axes:
     table, methods, ax = report.table, report.summary.index[1:], new_axes(ax, 8)
     ax.axvspan(-TOLERANCE, TOLERANCE, color="0.94", linewidth=0, label=f"within {TOLERANCE:g} sd")
     ax.axhline(1, color="0.4", linestyle="--", linewidth=1, label="calibrated width")
-    dots = {"linestyle": "", "alpha": 0.6, "markersize": 4 if len(table) < 300 else 2.5}
+    size = 4 if len(table) < 300 else 2.5
     for index, method in enumerate(methods):
-        ax.plot(table[f"{method} distance"], table[f"{method} width"], label=method, **dots, **look(index))
+        distance, width = table[f"{method} distance"], table[f"{method} width"]
+        ax.plot(distance, width, label=method, linestyle="", alpha=0.6, markersize=size, **look(index))
     distances = table[[f"{method} distance" for method in methods]].set_axis(methods, axis=1).abs().stack()
     component, quantity, method = farthest = distances.idxmax()
     ax.set_title(

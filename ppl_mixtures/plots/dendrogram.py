@@ -25,11 +25,11 @@ def plot_dendrogram(
     merges, size = fit.hierarchy(metric, method), fit.n_components_
     clusters = fit.component_clusters(n_clusters, metric=metric, method=method)
     ax = new_axes(ax, 6.5, max(2.5, 1 + 0.28 * size))
-    shape = dendrogram(merges, no_plot=True) if size > 1 else {"icoord": [], "dcoord": [], "leaves": [0]}
+    alone: dict[str, list] = {"icoord": [], "dcoord": [], "leaves": [0]}
+    shape = dendrogram(merges, no_plot=True) if size > 1 else alone
     for places, heights in zip(shape["icoord"], shape["dcoord"], strict=True):
-        ax.plot(
-            heights, [(place - 5) / 10 for place in places], color="0.3"
-        )  # SciPy's leaves are at 5, 15, ...
+        lines = [(place - 5) / 10 for place in places]  # SciPy's leaves are at 5, 15, ...
+        ax.plot(heights, lines, color="0.3")
     for line, k in enumerate(shape["leaves"]):
         ax.plot(0, line, clip_on=False, zorder=3, **look(k))
     names = component_names(fit.weights_)

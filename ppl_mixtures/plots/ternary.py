@@ -90,7 +90,7 @@ def _read_groups(groups: Any, tree: Tree) -> tuple[list[str], Float[np.ndarray, 
 
 def _shares(masses: Shares) -> tuple[Shares, np.ndarray]:
     """The shares of the rows that hold any of the groups, and which rows those are."""
-    present = masses.any(1)
+    present = masses.sum(1) > 0
     return masses[present] / masses[present].sum(1, keepdims=True), present
 
 
@@ -101,7 +101,7 @@ def _shade(ax: Axes, xy: Float[np.ndarray, "rows 2"]) -> Any:
     x, y = np.meshgrid(centres, centres, indexing="ij")
     inside = (y >= 0) & (y <= np.sqrt(3) * np.minimum(x, 1 - x))
     # Dividing by the smoothed triangle keeps the density from sagging at its sides.
-    density = gaussian_filter(np.histogram2d(*xy.T, [edges, edges])[0], width)
+    density = gaussian_filter(np.histogram2d(xy[:, 0], xy[:, 1], [edges, edges])[0], width)
     density /= np.maximum(gaussian_filter(inside.astype(float), width), 0.1)
     at_draws = map_coordinates(density, (xy.T - centres[0]) / (centres[1] - centres[0]), order=1)
     levels = np.quantile(at_draws, [1 - share for share in REGIONS]) + 1e-9 * np.arange(len(REGIONS))
@@ -116,7 +116,9 @@ def _draw_scale(ax: Axes, corner: int, title: str, floor: np.ndarray) -> None:
         if 0.02 < (reach := (tick - floor[corner]) / side) < 0.98:
             foot, across = start + reach * (end - start), far + reach * (end - far)
             ax.plot(*np.transpose([foot + 0.015 * outward, across]), color="0.8", linewidth=0.5, zorder=1)
-            ax.text(*(foot + 0.055 * outward), f"{100 * tick:.10g}%", ha="center", va="center", fontsize=8)
+            x, y = foot + 0.055 * outward
+            ax.text(x, y, f"{100 * tick:.10g}%", ha="center", va="center", fontsize=8)
     text = literal(short(title))
     text, angle = [(f"← {text}", 60), (f"{text} →", 0), (f"← {text}", -60)][corner]
-    ax.text(*((start + end) / 2 + 0.15 * normal), text, rotation=angle, ha="center", va="center")
+    x, y = (start + end) / 2 + 0.15 * normal
+    ax.text(x, y, text, rotation=angle, ha="center", va="center")
