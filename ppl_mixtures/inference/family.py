@@ -28,7 +28,7 @@ class Parameters(NamedTuple):
     """The tree's branches and, if the family has a total, alpha and beta."""
     log_scale: Float[np.ndarray, " components"] | None = None
     lost: Float[np.ndarray, "components branches"] | None = None
-    """The chance that a branch is lost: 0 on branches that no row lacks, and None if there are no zeros."""
+    """The chance that a branch is lost: 0 where it is not learned, and None if there are no zeros."""
 
     def take(self, components: np.ndarray) -> Self:
         return jax.tree.map(lambda field: field[components], self)

@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Float
 
 from ppl_mixtures.blocks.counts import Cells, PerCell
+from ppl_mixtures.distributions.censoring import Gaps
 from ppl_mixtures.inference import censored_pass, complete_pass
 from ppl_mixtures.inference.complete_pass import ALPHA, BETA, BRANCHES, LIKELIHOOD, LOG_SCALE, OFFSET
 from ppl_mixtures.inference.family import Parameters
@@ -69,8 +70,7 @@ def _censored_sums(rows: Rows, parameters: Parameters, log_weights: PerComponent
     components = censored_pass.pack(rows, parameters)
     slope = jax.tree.map(np.zeros_like, components)
     log_likelihood, n = 0.0, np.zeros(len(a))
-    for index, gaps in rows.censored():
-        joint = log_weights[:, None] + censored_pass.log_densities(components, gaps, rows.gap_layout)
+    for index, gaps, joint in censored_joints(rows, parameters, log_weights):
         evidence, chances = normalize(temperature * joint)
         shares = chances * rows.weights[index]
         log_likelihood, n = log_likelihood + rows.weights[index] @ evidence / temperature, n + shares.sum(1)
@@ -103,9 +103,17 @@ def log_joints(rows: Rows, parameters: Parameters) -> Iterator[tuple[Positions, 
         return index, joint[: len(log_weights), : len(index)]
 
     yield from rows.map_complete(of_chunk)
+    for index, _, joint in censored_joints(rows, parameters, log_weights):
+        yield index, joint
+
+
+def censored_joints(
+    rows: Rows, parameters: Parameters, log_weights: PerComponent
+) -> Iterator[tuple[Positions, Gaps, Joint]]:
+    """The same for the rows with zeros alone, with their gaps."""
     for index, gaps in rows.censored():
         densities = censored_pass.log_densities(censored_pass.pack(rows, parameters), gaps, rows.gap_layout)
-        yield index, log_weights[:, None] + densities
+        yield index, gaps, log_weights[:, None] + densities
 
 
 def responsibilities(rows: Rows, parameters: Parameters) -> Float[np.ndarray, "rows components"]:

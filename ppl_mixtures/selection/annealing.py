@@ -8,7 +8,7 @@ from ppl_mixtures.inference.rows import Rows
 from ppl_mixtures.selection.cuts import CUTS
 from ppl_mixtures.selection.moves import propose_splits, split
 from ppl_mixtures.selection.search import Candidate, Search, is_higher, is_shorter
-from ppl_mixtures.selection.sizing import from_k_means
+from ppl_mixtures.selection.sizing import from_k_means, one_component, shrink
 from ppl_mixtures.selection.structure import relearn
 
 JITTER = 0.1
@@ -35,7 +35,7 @@ def anneal(search: Search, fit: Candidate, schedule: Sequence[float]) -> Candida
 
 def sweep_sizes(search: Search, rows: Rows, schedule: Sequence[float]) -> Candidate:
     """Fits one component, two, and so on, each from k-means and from the best split of the last size."""
-    best = last = relearn(search, from_k_means(search, rows, 1))
+    best = last = one_component(search, rows)
     fits = [best]
     while last.size < min(search.max_components, best.size + PATIENCE, len(rows.values)):
         starts = [split(search, last, proposal) for proposal in propose_splits(search, last, CUTS)[:1]]
@@ -48,4 +48,5 @@ def sweep_sizes(search: Search, rows: Rows, schedule: Sequence[float]) -> Candid
     for fit in fits[max(best.size - 2, 0) : best.size + 1]:
         if is_shorter(annealed := anneal(search, fit, schedule), best):
             best = annealed
-    return best
+    # A smaller size may have lost only because its tree and units were learned first.
+    return shrink(search, best) if search.learns_structure else best

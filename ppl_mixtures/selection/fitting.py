@@ -15,8 +15,9 @@ from ppl_mixtures.inference.family import Family, Parameters
 from ppl_mixtures.inference.imputation import filled
 from ppl_mixtures.inference.place import Place
 from ppl_mixtures.inference.rows import Rows, rows_of
-from ppl_mixtures.inference.start import FIRST_LOSS, from_memberships
+from ppl_mixtures.inference.start import from_memberships
 from ppl_mixtures.selection.annealing import anneal, sweep_sizes
+from ppl_mixtures.selection.losses import choose_losses
 from ppl_mixtures.selection.rounding import Grid
 from ppl_mixtures.selection.search import Candidate, Search, is_shorter
 from ppl_mixtures.selection.sizing import adjust_size, best_of_size, choose_by_splitting, improve, shrink
@@ -75,17 +76,13 @@ def fit_mixture(
         start = jax.tree.map(lambda field: place.gather(field)[0], best.parameters)
         return polish(search, plan, rows_of(best.rows.family, values, weights, place=place), start)
     family, summit = polish(search, plan, best.rows, best.parameters)
-    lead_in = [] if plan.method == "closed_form" else best.history[:-1]
+    lead_in = [] if plan.method == "closed_form" or rows.has_zeros else best.history[:-1]
     return Outcome(family, summit._replace(history=[*lead_in, *summit.history]))
 
 
 def polish(search: Search, plan: Plan, rows: Rows, start: Parameters) -> Outcome:
     """Runs to convergence from a start, and puts the heaviest component first."""
-    family, lost = rows.family, None
-    if rows.has_zeros:
-        lost = np.zeros((len(start.weights), family.n_branches)) if start.lost is None else start.lost
-        lost = rows.has_gap * np.where(lost > 0, lost, FIRST_LOSS)
-    start = start._replace(lost=lost)
+    family, start = rows.family, choose_losses(search, rows, start, plan.max_steps)
     settings = {"tolerance": plan.tolerance, "max_steps": plan.max_steps, "on_step": search.on_step}
     if plan.method == "closed_form":
         factors = closed_form.factors_at(family, start, rows.count)

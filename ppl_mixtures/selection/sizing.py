@@ -8,7 +8,7 @@ from ppl_mixtures.selection.criteria import count_parameters
 from ppl_mixtures.selection.cuts import CUTS, Cut
 from ppl_mixtures.selection.moves import propose_splits, removals, split
 from ppl_mixtures.selection.search import Candidate, Search, is_higher, is_shorter
-from ppl_mixtures.selection.structure import refine, relearn
+from ppl_mixtures.selection.structure import refine, relearn, untangle
 
 MAX_ROUNDS = 30
 
@@ -20,9 +20,13 @@ def from_k_means(search: Search, rows: Rows, size: int, *, record: bool = True) 
     return fit
 
 
+def one_component(search: Search, rows: Rows) -> Candidate:
+    return untangle(search, relearn(search, from_k_means(search, rows, 1)))
+
+
 def choose_by_splitting(search: Search, rows: Rows) -> Candidate:
     """Grows from one component until no split, merge, deletion or new tree shortens the message."""
-    return adjust_size(search, relearn(search, from_k_means(search, rows, 1)))
+    return adjust_size(search, one_component(search, rows))
 
 
 def adjust_size(search: Search, fit: Candidate) -> Candidate:

@@ -1,13 +1,19 @@
 """Alternates the fit with searches for a better tree and better units."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
+from ppl_mixtures.inference.family import Penalty
 from ppl_mixtures.inference.start import from_memberships, stand_ins
-from ppl_mixtures.selection.search import TOLERANCE, Candidate, Search
-from ppl_mixtures.selection.tree_search import learn_tree
+from ppl_mixtures.selection.search import TOLERANCE, Candidate, Search, is_shorter
+from ppl_mixtures.selection.tree_search import joined_tree, learn_tree
 from ppl_mixtures.selection.units import learn_units
+from ppl_mixtures.trees import Tree
+
+TreeFinder = Callable[[np.ndarray, np.ndarray, Penalty, Tree], Tree]
 
 MAX_ROUNDS = 15
 FEW_COLUMNS = 32
@@ -17,7 +23,8 @@ FEW_COLUMNS = 32
 def relearn(search: Search, fit: Candidate, *, record: bool = True, enough: float = 5.0) -> Candidate:
     """Proposes structures under the current responsibilities until one saves under `enough` nats."""
     for attempt in range(MAX_ROUNDS * search.learns_structure):
-        if (rival := _propose(search, fit, attempt == 0 or fit.rows.values.shape[1] <= FEW_COLUMNS)) is None:
+        afresh = attempt == 0 or fit.rows.values.shape[1] <= FEW_COLUMNS
+        if (rival := _propose(search, fit, partial(learn_tree, afresh=afresh))) is None:
             break
         # A better tree may starve the components that stood in for it; later moves remove them.
         gain = fit.length - rival.length
@@ -33,20 +40,28 @@ def relearn(search: Search, fit: Candidate, *, record: bool = True, enough: floa
 
 def refine(search: Search, fit: Candidate) -> Candidate:
     """Units and memberships close in on each other slowly, so the last search for units goes on longer."""
-    return relearn(replace(search, learn_tree=False), fit, enough=0.2) if search.learn_units else fit
+    if not search.learn_units:
+        return fit
+    return relearn(replace(search, learn_tree=False), untangle(search, fit), enough=0.2)
 
 
-def _propose(search: Search, fit: Candidate, afresh: bool) -> Candidate | None:
+def untangle(search: Search, fit: Candidate) -> Candidate:
+    """Wrong units and a wrong tree can hold each other in place, so this starts from a tree that needs none."""
+    if not (search.learn_tree and search.learn_units and fit.rows.values.shape[1] <= FEW_COLUMNS):
+        return fit
+    rival = _propose(search, fit, joined_tree)
+    rival = relearn(search, rival, record=False) if rival else fit
+    return rival if search.note("untangle", (), rival, is_shorter(rival, fit)) else fit
+
+
+def _propose(search: Search, fit: Candidate, find_tree: TreeFinder) -> Candidate | None:
     rows, family, log_scale = fit.rows, fit.rows.family, fit.parameters.log_scale
     x = stand_ins(rows, fit.parameters, fit.memberships)
     shares = fit.memberships.T * rows.weights + 1e-12 / len(x)
     skew = 0.0 if log_scale is None else log_scale - shares @ np.log(x.sum(1)) / shares.sum(1)
     if search.learn_tree:
-        family = replace(
-            family,
-            tree=learn_tree(x, shares, family.penalty._replace(tail=0.0), family.tree, afresh=afresh),
-            tree_is_learned=True,
-        )
+        tree = find_tree(x, shares, family.penalty._replace(tail=0.0), family.tree)
+        family = replace(family, tree=tree, tree_is_learned=True)
     if search.learn_units:
         family = learn_units(family, x, shares, skew)
     elif family.tree == rows.family.tree:

@@ -47,12 +47,22 @@ def learn_tree(
     if afresh:
         starts.append(greedy := _agglomerate(scorer))
         if len(greedy) > 1 and len(scorer.leaves) <= MOST_JOINED:
-            starts.append(_reroot(scorer, _join_neighbours(scorer.leaves, np.log(x), shares)))
+            starts.append(_join_neighbours(scorer, np.log(x), shares))
     best = min(
         (_improve(scorer, dict(start)) for start in starts),
         key=lambda topology: round(sum(scorer.lengths(list(topology.values()))), 6),
     )
     return current if best == known else _tree(best, current.leaves)
+
+
+def joined_tree(
+    x: Float[np.ndarray, "rows leaves"],
+    shares: Float[np.ndarray, "components rows"],
+    penalty: Penalty,
+    current: Tree,
+) -> Tree:
+    """The neighbour-joining tree, of which only the root depends on the columns' units."""
+    return _tree(_join_neighbours(TreeScorer(x, shares, penalty), np.log(x), shares), current.leaves)
 
 
 def _agglomerate(scorer: TreeScorer) -> Topology:
@@ -100,7 +110,7 @@ def _disjoint(pairs: Iterator[Block], count: int) -> list[Block]:
     return chosen
 
 
-def _join_neighbours(leaves: list[Node], logs: np.ndarray, shares: np.ndarray) -> Topology:
+def _join_neighbours(scorer: TreeScorer, logs: np.ndarray, shares: np.ndarray) -> Topology:
     """Neighbour joining on the variances of log ratios within components, which add up along a true tree.
 
     They do not depend on the columns' units, so this start also serves while those are still wrong.
@@ -108,7 +118,7 @@ def _join_neighbours(leaves: list[Node], logs: np.ndarray, shares: np.ndarray) -
     means = shares @ logs
     scatter = (logs.T * shares.sum(0)) @ logs - (means.T / shares.sum(1)) @ means
     distance = scatter.diagonal() + scatter.diagonal()[:, None] - 2 * scatter
-    topology, nodes = {}, list(leaves)
+    topology, nodes = {}, list(scorer.leaves)
     while len(nodes) > 3:
         remoteness = distance.sum(1) / (len(nodes) - 2)
         closeness = distance - remoteness - remoteness[:, None]
@@ -120,7 +130,7 @@ def _join_neighbours(leaves: list[Node], logs: np.ndarray, shares: np.ndarray) -
         distance[i] = distance[:, i] = (distance[i] + distance[j] - distance[i, j]) / 2
         distance = np.delete(np.delete(distance, j, 0), j, 1)
         nodes[i] += nodes.pop(j)
-    return topology | {sum(nodes): frozenset(nodes)}
+    return _reroot(scorer, topology | {sum(nodes): frozenset(nodes)})
 
 
 def _reroot(scorer: TreeScorer, topology: Topology) -> Topology:

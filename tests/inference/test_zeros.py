@@ -107,9 +107,20 @@ def test_a_fifth_censored_keeps_the_concentrations_within_a_quarter(tree, positi
         tree, [1.0], np.array([LAWS[law][: len(tree.branches)]]), [[20, 30, 4]] if positive else None
     )
     x, _ = truth.draw(1000, np.random.default_rng(1))
-    clean, limit = concentration(x, tree, positive), np.quantile(x, 0.2)
-    ratio = concentration(x * (x > limit), tree, positive) / clean
-    assert np.abs(np.log(ratio)).max() < np.log(1.25)
+    clean = concentration(x, tree, positive)
+    for limit in (np.quantile(x, 0.2), np.quantile(x, 0.2, axis=0)):
+        holed = x * (x > limit)
+        ratio = concentration(holed[holed.any(1)], tree, positive) / clean
+        assert np.abs(np.log(ratio)).max() < np.log(1.25)
+
+
+def test_only_the_part_that_is_lost_gets_a_chance_of_loss():
+    random = np.random.default_rng(6)
+    x = draw_tree(FLAT, LAWS["moderate"][:6], 2000, random)
+    x[:, 0] *= x[:, 0] > np.quantile(x[:, 0], 0.2)
+    x[:, 2] *= random.random(2000) > 0.1
+    lost = ppm.NestedDirichletMixture(1, tree=FLAT).fit(x).lost_.loc[0]
+    np.testing.assert_allclose(lost, [0, 0, 0.1, 0, 0, 0], rtol=0.2)
 
 
 @pytest.mark.parametrize("cells", [fitting.CENSORED_CELLS, 0], ids=["exact search", "search on stand-ins"])

@@ -35,6 +35,12 @@ def test_two_clear_clusters_give_two_on_every_seed(settings):
         assert estimator(False, random_state=seed, **settings).fit(x).n_components_ == 2
 
 
+def test_em_does_not_split_one_cluster_whose_first_tree_is_poor():
+    truth, *_ = separated(1043, 1, positive=True)
+    x, _ = truth.draw(2000, np.random.default_rng(1043))
+    assert estimator(True, method="em").fit(x).n_components_ == 1
+
+
 def test_clusters_that_differ_only_in_their_totals_or_their_spread_are_found():
     random, tree = np.random.default_rng(0), ppm.Tree.flat(6)
     by_total = Truth(tree, [0.5, 0.5], np.full((2, 6), 5.0), [[60, 60, 1], [60, 60, 3]]).draw(400, random)[0]
