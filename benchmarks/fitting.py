@@ -19,6 +19,7 @@ import ppl_mixtures as ppm
 from benchmarks.report import print_table
 from ppl_mixtures.inference.rows import Rows
 from ppl_mixtures.inference.sweep import summarize
+from ppl_mixtures.inference.threads import serial_products
 from tests.simulation import separated
 
 SEEDS = (2000, 2001, 2002)
@@ -90,7 +91,8 @@ def million_rows():
         logs[:5000]
     )
     rows = Rows(fit._fit.family, x)
-    ours, _ = seconds(lambda: summarize(rows, fit._fit.parameters))
+    with serial_products():
+        ours, _ = seconds(lambda: summarize(rows, fit._fit.parameters))
     short, long = (seconds(lambda n=n: peer.set_params(max_iter=n).fit(logs), 1)[0] for n in (1, 4))
     yield line(
         "one pass, 1,000,000 x 50, 20 components", "one scikit-learn iteration", ours, (long - short) / 3

@@ -16,24 +16,29 @@ AnyArray = Any
 
 def namespace(*arrays: AnyArray) -> ModuleType:
     """`jax.numpy` if any of the arrays is JAX's, otherwise NumPy."""
-    return jnp if any(isinstance(array, jax.Array) for array in arrays) else np
+    for array in arrays:
+        if type(array) is not np.ndarray and isinstance(array, jax.Array):  # The second test is slow.
+            return jnp
+    return np
 
 
 def special(array: AnyArray) -> ModuleType:
     """The special functions that go with an array."""
-    return jax.scipy.special if isinstance(array, jax.Array) else scipy.special
+    return jax.scipy.special if namespace(array) is jnp else scipy.special
 
 
 def trigamma(x: AnyArray) -> AnyArray:
     """The derivative of digamma. SciPy's is slow on long arrays, which take a recurrence and a series."""
-    if isinstance(x, jax.Array):
+    if namespace(x) is jnp:
         return jax.scipy.special.polygamma(1, x)
     if np.size(x) < 100:
         return scipy.special.zeta(2, x)
     inverse = 1 / (x + 10)
     square = inverse * inverse
     series = 1 / 6 + square * (-1 / 30 + square * (1 / 42 + square * (-1 / 30 + square * 5 / 66)))
-    return sum(1 / np.square(x + i) for i in range(10)) + inverse + square * (0.5 + inverse * series)
+    steps = np.add.outer(np.arange(10.0), x)
+    steps *= steps
+    return np.reciprocal(steps, out=steps).sum(0) + inverse + square * (0.5 + inverse * series)
 
 
 def sum_by_index(values: AnyArray, index: AnyArray, size: int) -> AnyArray:
@@ -43,6 +48,8 @@ def sum_by_index(values: AnyArray, index: AnyArray, size: int) -> AnyArray:
         if size == 1:
             return jnp.sum(values, -1, keepdims=True)
         return jnp.moveaxis(jax.ops.segment_sum(jnp.moveaxis(values, -1, 0), index, size), 0, -1)
+    if size == 1:
+        return values.sum(-1, float, keepdims=True)
     cells = math.prod(batch) * size
     targets = np.arange(0, cells, size)[:, None] + index
     return np.bincount(targets.ravel(), values.ravel(), cells).reshape(*batch, size)

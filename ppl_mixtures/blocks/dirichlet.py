@@ -2,11 +2,10 @@
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Float, Int
 
-from ppl_mixtures.arrays import AnyArray, special, sum_by_index
+from ppl_mixtures.arrays import AnyArray, namespace, special, sum_by_index
 
 
 class Blocks(NamedTuple):
@@ -24,7 +23,7 @@ class Blocks(NamedTuple):
 
     def spread(self, values: Float[AnyArray, "*batch blocks"]) -> Float[AnyArray, "*batch entries"]:
         """Each block's value, repeated for its entries."""
-        if self.size == 1 and isinstance(values, jax.Array):
+        if self.size == 1 and namespace(values) is jnp:
             return jnp.broadcast_to(values, (*values.shape[:-1], len(self.of_entry)))
         return values[..., self.of_entry]
 

@@ -27,6 +27,7 @@ from ppl_mixtures.estimators.survey import detection_limits, survey, weak_prior
 from ppl_mixtures.inference.family import Family
 from ppl_mixtures.inference.place import Place
 from ppl_mixtures.inference.rows import rows_of
+from ppl_mixtures.inference.threads import serial_products
 from ppl_mixtures.selection.collapse import tied_blocks
 from ppl_mixtures.selection.criteria import half_bic, message_length, tree_length
 from ppl_mixtures.selection.fitting import Outcome, Plan, fit_mixture, polish
@@ -87,7 +88,7 @@ class BaseMixture(DisplayedMixture, HierarchicalMixture, DensityMixin, BaseEstim
         random = check_random_state(self.random_state)
         if table.place.across_hosts and self.random_state is None:  # All hosts must search alike.
             random = check_random_state(int(table.place.gather(random.randint(2**31))[0]))
-        with Progress(self.progress) as progress:
+        with Progress(self.progress) as progress, serial_products():
             search = Search(
                 random,
                 component_count("max_components", self.max_components),

@@ -19,6 +19,7 @@ from ppl_mixtures.estimators.mixtures import NestedDirichletMixture
 from ppl_mixtures.estimators.settings import is_word, read_plan
 from ppl_mixtures.inference.family import Family
 from ppl_mixtures.inference.rows import rows_of
+from ppl_mixtures.inference.sweep import log_densities
 from ppl_mixtures.selection.search import FEWEST_ROWS
 from ppl_mixtures.tables import Table, read_weights
 from ppl_mixtures.trees.names import is_group, listing
@@ -149,7 +150,10 @@ class MixtureClassifier(ClassifierMixin, BaseEstimator):
 
     def _joint(self, X: Any) -> tuple[Table, Float[np.ndarray, "rows classes"]]:
         table, _ = self._mixtures[0]._read(X)
-        scores = [fit._scores(rows_of(fit._fit.family, table.values, once=True)) for fit in self.estimators_]
+        records = [fit._fit for fit in self.estimators_]
+        scores = [
+            log_densities(rows_of(each.family, table.values, once=True), each.parameters) for each in records
+        ]
         return table, np.column_stack(scores) + np.log(self.class_prior_)
 
 

@@ -13,7 +13,7 @@ from ppl_mixtures.distributions.censored import ZeroCensored
 from ppl_mixtures.estimators.record import Record
 from ppl_mixtures.estimators.settings import whole_number
 from ppl_mixtures.inference.rows import Rows, rows_of
-from ppl_mixtures.inference.sweep import log_joints, normalize, responsibilities
+from ppl_mixtures.inference.sweep import likeliest, log_densities, responsibilities
 from ppl_mixtures.selection.search import Move
 from ppl_mixtures.tables import Table, read_table, read_weights
 from ppl_mixtures.trees import Tree
@@ -148,10 +148,7 @@ class FittedMixture:
     def predict(self, X: Any) -> Int[np.ndarray, " rows"]:
         """Each row's likeliest component, and -1 for a wholly empty row."""
         table, rows = self._read(X)
-        labels = np.empty(len(table.values), int)
-        for index, joint in log_joints(rows, self._fit.parameters):
-            labels[index] = joint.argmax(0)
-        return table.realign(labels, -1)
+        return table.realign(likeliest(rows, self._fit.parameters), -1)
 
     def predict_proba(self, X: Any) -> Float[np.ndarray, "rows components"]:
         """Each row's chance of belonging to each component, and NaN for a wholly empty row."""
@@ -165,12 +162,13 @@ class FittedMixture:
         one. A row with zeros scores their probability times the density of its other parts.
         """
         table, rows = self._read(X)
-        return table.realign(self._scores(rows), np.nan)
+        return table.realign(log_densities(rows, self._fit.parameters), np.nan)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The mean of `score_samples` over the rows that are not empty."""
         table, rows = self._read(X)
-        return float(np.average(self._scores(rows), weights=read_weights(sample_weight, table)))
+        scores = log_densities(rows, self._fit.parameters)
+        return float(np.average(scores, weights=read_weights(sample_weight, table)))
 
     def sample(self, n_samples: int = 1, random_state: Any = None) -> tuple[Any, Int[np.ndarray, " rows"]]:
         """Rows drawn from `distribution_`, as a DataFrame if the table had names, and their components."""
@@ -187,12 +185,6 @@ class FittedMixture:
     def _read(self, X: Any) -> tuple[Table, Rows]:
         table = self._read_table(X, like=self._fit.columns)
         return table, rows_of(self._fit.family, table.values, once=True)
-
-    def _scores(self, rows: Rows) -> Float[np.ndarray, " rows"]:
-        scores = np.empty(len(rows.values))
-        for index, joint in log_joints(rows, self._fit.parameters):
-            scores[index] = normalize(joint)[0]
-        return scores
 
     def _by_branch(self, values: np.ndarray) -> "pd.DataFrame":
         import pandas as pd

@@ -7,6 +7,7 @@ from jaxtyping import Float
 
 from ppl_mixtures.inference.prior import Prior
 from ppl_mixtures.inference.rows import slabs
+from ppl_mixtures.inference.threads import in_threads
 from ppl_mixtures.tables import Columns, Table, per_column
 
 TRACE_SHARE = 1e-3
@@ -20,20 +21,23 @@ class Survey(NamedTuple):
 
 
 def survey(table: Table, weights: np.ndarray | None, composition: bool) -> Survey:
-    n_zeros, smallest, largest = 0, np.full(table.values.shape[1], np.inf), np.zeros(table.values.shape[1])
-    for slab in slabs(table.values):
-        x = np.asarray(
-            table.values[slab] if weights is None else table.values[slab][weights[slab] > 0], float
-        )
-        shares = x / (x @ np.ones((x.shape[1], 1)))
-        amounts = shares if composition else x
-        lowest = amounts.min(0, initial=np.inf)
+    def of_slab(slab: slice) -> Survey:
+        x = table.values[slab] if weights is None else table.values[slab][weights[slab] > 0]
+        columns = np.array(x.T, float, order="C")
+        sums = columns.sum(0)
+        if composition:
+            columns /= sums
+        n_zeros, lowest = 0, columns.min(1, initial=np.inf)
         if not lowest.all():
-            n_zeros += x.size - int(np.count_nonzero(x))
-            lowest = np.where(x > 0, amounts, np.inf).min(0)
-        smallest, largest = np.minimum(smallest, lowest), np.maximum(largest, shares.max(0, initial=0))
+            n_zeros = x.size - int(np.count_nonzero(x))
+            lowest = np.where(x.T > 0, columns, np.inf).min(1)
+        return Survey(n_zeros, lowest, (columns if composition else columns / sums).max(1, initial=0))
+
+    n_zeros, smallest, largest = zip(*in_threads(of_slab, list(slabs(table.values))), strict=True)
     gather = table.place.gather
-    return Survey(int(gather(n_zeros).sum()), gather(smallest).min(0), gather(largest).max(0))
+    return Survey(
+        int(gather(sum(n_zeros)).sum()), gather(np.min(smallest, 0)).min(0), gather(np.max(largest, 0)).max(0)
+    )
 
 
 def detection_limits(

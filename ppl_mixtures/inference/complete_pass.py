@@ -1,58 +1,90 @@
-"""The compiled pass over rows without zeros: `concentration @ statistics`, a softmax, and the transpose.
+"""The pass over rows without zeros: `concentration @ statistics`, a softmax, and the transposed product.
 
-Autodiff supplies the transposed product, and with it the sums for the total, which is not linear in its
-scale. The pass takes one matrix, with a row for each component, and returns one of the same shape.
+It takes one matrix, with a row for each component, and returns one of the same shape. Chunks on the host run
+in NumPy, which compiles nothing, and chunks on a device run the same lines compiled.
 """
 
-import jax
-import jax.numpy as jnp
-import numpy as np
-from jaxtyping import Array, Float
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
 
-from ppl_mixtures.inference.family import Parameters
-from ppl_mixtures.inference.rows import Complete, Rows
+import jax
+import numpy as np
+from jaxtyping import Float
+
+from ppl_mixtures.arrays import AnyArray, namespace
+from ppl_mixtures.inference.family import Family, Parameters
+from ppl_mixtures.inference.rows import Complete
 
 OFFSET, ALPHA, BETA, LOG_SCALE, LIKELIHOOD, BRANCHES = range(6)
 
-Coefficients = Float[Array, "components columns"]
+Coefficients = Float[AnyArray, "components columns"]
+PerRow = Float[AnyArray, "components rows"]
 
 
-def pack(rows: Rows, parameters: Parameters, log_weights: np.ndarray) -> np.ndarray:
-    """The pass's matrix, padded to a multiple of four components with some that no row belongs to."""
+def pack(family: Family, parameters: Parameters, log_weights: np.ndarray) -> Coefficients:
     _, a, log_scale, lost = parameters
-    n_branches = rows.family.n_branches
-    coefficients = np.zeros((-(-len(a) // 4) * 4, BRANCHES + rows.width))
-    coefficients[:, OFFSET] = -np.inf
-    used = coefficients[: len(a)]
-    used[:, OFFSET] = log_weights - rows.family.blocks.log_normalizer(a).sum(1)
-    used[:, BRANCHES : BRANCHES + n_branches] = a[:, :n_branches]
+    coefficients = np.zeros((len(a), BRANCHES + family.n_branches))
+    coefficients[:, OFFSET] = log_weights - family.blocks.log_normalizer(a).sum(1)
+    coefficients[:, BRANCHES:] = a[:, : family.n_branches]
     if log_scale is not None:
-        used[:, ALPHA : BETA + 1], used[:, LOG_SCALE] = a[:, n_branches:], log_scale
+        coefficients[:, ALPHA : BETA + 1], coefficients[:, LOG_SCALE] = a[:, -2:], log_scale
     if lost is not None:
-        used[:, OFFSET] += np.log1p(-lost).sum(1)
+        coefficients[:, OFFSET] += np.log1p(-lost).sum(1)
     return coefficients
 
 
-def _joint(coefficients: Coefficients, chunk: Complete) -> Float[Array, "components rows"]:
-    offset, alpha, beta, log_scale = (coefficients[:, i, None] for i in (OFFSET, ALPHA, BETA, LOG_SCALE))
-    joint = offset + coefficients[:, BRANCHES:] @ chunk.log_proportions
+def _where_the_chunk_is(function: Callable[..., AnyArray]) -> Callable[..., np.ndarray]:
+    compiled = jax.jit(function)
+
+    @wraps(function)
+    def run(coefficients: Coefficients, chunk: Complete, *rest: Any) -> np.ndarray:
+        if isinstance(chunk.weight, np.ndarray):
+            return function(coefficients, chunk, *rest)
+        with jax.enable_x64(True), jax.default_matmul_precision("highest"):
+            return np.array(compiled(coefficients, chunk, *rest))
+
+    return run
+
+
+def _joint(coefficients: Coefficients, chunk: Complete) -> tuple[PerRow, list[PerRow]]:
+    """Also returns `log p` and `log(1 - p)`, with `p = total / (total + scale)`, if there is a total."""
+    joint = coefficients[:, BRANCHES:] @ chunk.log_proportions
+    joint += coefficients[:, OFFSET, None]
     if chunk.log_total is None:
-        return joint
-    excess = chunk.log_total - log_scale
-    return joint + alpha * excess - (alpha + beta) * jax.nn.softplus(excess)
+        return joint, []
+    xp, excess = namespace(joint), chunk.log_total - coefficients[:, LOG_SCALE, None]
+    tail = xp.log1p(xp.exp(-abs(excess)))
+    log_p, log_q = xp.minimum(excess, 0) - tail, xp.minimum(-excess, 0) - tail
+    joint += coefficients[:, ALPHA, None] * log_p
+    joint += coefficients[:, BETA, None] * log_q
+    return joint, [log_p, log_q]
 
 
-@jax.jit
-def log_joint(coefficients: Coefficients, chunk: Complete) -> Float[Array, "components rows"]:
-    return _joint(coefficients, chunk) + chunk.log_base
+@_where_the_chunk_is
+def log_joint(coefficients: Coefficients, chunk: Complete) -> PerRow:
+    joint = _joint(coefficients, chunk)[0]
+    joint += chunk.log_base
+    return joint
 
 
-@jax.jit
+@_where_the_chunk_is
 def chunk_sums(coefficients: Coefficients, chunk: Complete, temperature: float) -> Coefficients:
     """The gradient of the chunk's log likelihood in the coefficients, and that likelihood."""
-    joint, transpose = jax.vjp(lambda c: _joint(c, chunk), coefficients)
-    peak = joint.max(0)
-    odds = jnp.exp(temperature * (joint - peak))
-    evidence = odds.sum(0)
-    log_likelihood = chunk.weight @ (peak + jnp.log(evidence) / temperature + chunk.log_base)
-    return transpose(odds * (chunk.weight / evidence))[0].at[0, LIKELIHOOD].set(log_likelihood)
+    joint, total_logs = _joint(coefficients, chunk)
+    xp, peak = namespace(joint), joint.max(0)
+    joint -= peak
+    if not isinstance(temperature, float) or temperature != 1:
+        joint *= temperature
+    shares = xp.exp(joint)
+    evidence = shares.sum(0)
+    shares *= chunk.weight / evidence
+    n = shares.sum(1)
+    totals = [xp.zeros_like(n)] * 3
+    if total_logs:
+        alpha, beta = coefficients[:, ALPHA], coefficients[:, BETA]
+        *totals, p = (xp.vecdot(shares, each) for each in (*total_logs, xp.exp(total_logs[0])))
+        totals.append((alpha + beta) * p - alpha * n)
+    log_likelihood = chunk.weight @ (peak + xp.log(evidence) / temperature + chunk.log_base)
+    columns = xp.asarray([n, *totals, xp.full_like(n, log_likelihood)]).T
+    return xp.concatenate([columns, shares @ chunk.log_proportions.T], 1)

@@ -17,7 +17,7 @@ from ppl_mixtures.inference.family import Family, Parameters, Penalty
 from ppl_mixtures.inference.prior import Prior
 from ppl_mixtures.inference.rows import CHUNK_CELLS, Positions, Rows, rows_of
 from ppl_mixtures.inference.start import Memberships
-from ppl_mixtures.inference.sweep import Joint, PerComponent, Sums
+from ppl_mixtures.inference.sweep import Joint, PerComponent, Summary, Sums
 from ppl_mixtures.trees import Layout
 
 SPARSE_PENALTY = Penalty(shape=0.5, tail=1.0)
@@ -112,9 +112,11 @@ def _summarize(
 
 
 @sweep.log_joints.register
-def _log_joints(rows: CountRows, parameters: Parameters) -> Iterator[tuple[Positions, Joint]]:
+def _log_joints(
+    rows: CountRows, parameters: Parameters, summary: Summary = np.asarray
+) -> Iterator[tuple[Positions, np.ndarray]]:
     for index, _, joint in rows.joints(parameters.concentration, np.log(parameters.weights)):
-        yield index, joint
+        yield index, summary(joint)
 
 
 @start.coordinates.register

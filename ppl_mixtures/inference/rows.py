@@ -1,9 +1,6 @@
-"""The rows of a table as chunks of statistics, in the few shapes that the pass is compiled for."""
+"""The rows of a table as chunks of statistics."""
 
-import os
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property, singledispatch
 from itertools import cycle
 from typing import Any, NamedTuple, Self, TypeVar
@@ -16,23 +13,23 @@ from ppl_mixtures.arrays import AnyArray
 from ppl_mixtures.distributions.censoring import Gaps, find_gaps
 from ppl_mixtures.inference.family import Family
 from ppl_mixtures.inference.place import Place
+from ppl_mixtures.inference.threads import in_threads
 from ppl_mixtures.trees import Layout
 
-CHUNK_SIZES = (256, 1024, 4096)
-CHUNK_CELLS = 2**18
-"""About what fits in a core's cache."""
+CHUNK_ROWS = 250, 8000
+"""The fewest and the most."""
+CHUNK_CELLS = 250_000
+"""About what fits in a core's cache. With a power of two, a transpose would collide there."""
 MAPPED_CACHE_CELLS = 2**26
 CACHE_CELLS = 2**29
 """The statistics of larger tables are computed anew in each pass."""
-FEW_CHUNKS = 6
-"""Not worth threads."""
 
 T = TypeVar("T")
 Positions = Int[np.ndarray, " rows"]
 
 
 class Complete(NamedTuple):
-    """Rows without zeros, padded with rows of weight zero."""
+    """A chunk of rows without zeros."""
 
     log_proportions: Float[AnyArray, "branches rows"]
     log_total: Float[AnyArray, " rows"] | None
@@ -59,7 +56,9 @@ class Logs(NamedTuple):
 def logs_of(layout: Layout, x: Float[np.ndarray, "rows leaves"]) -> Logs:
     inner = np.log(x @ np.ones((x.shape[1], 1)) if layout.n_blocks == 1 else layout.masses(x)).T
     logs = np.empty((len(layout.block), len(x)))
-    product = np.log(x.T, out=logs[: layout.n_leaves]).sum(0)
+    leaves = logs[: layout.n_leaves]
+    leaves[:] = x.T
+    product = np.log(leaves, out=leaves).sum(0)
     logs[layout.n_leaves :] = inner[:-1]
     logs -= inner if layout.n_blocks == 1 else inner[layout.block]
     return Logs(logs, inner[-1], product)
@@ -69,7 +68,7 @@ class Rows:
     """Weighted rows, read as a family reads them.
 
     Args:
-        roomy: Pads the tree to the size of a binary one, so that all trees share one compiled pass.
+        roomy: Says that other trees will be tried, so that all should share one compiled pass over the zeros.
         like: Rows whose gaps these should match in shape, for the same reason.
         once: Says that the rows will be read only once, so their statistics are not worth keeping.
         place: Where the rows are. Across hosts, `values` are this one's, and sums and counts cover all.
@@ -137,8 +136,8 @@ class Rows:
     def map_complete(self, function: Callable[[Positions, Complete], T]) -> Iterator[T]:
         """The function's result for each chunk of the rows without zeros, in order."""
         if self._keep:
-            return _in_threads(lambda kept: function(*kept), self._kept_complete)
-        return _in_threads(lambda run: function(*self._read_complete(run)), self._complete_runs)
+            return in_threads(lambda kept: function(*kept), self._kept_complete)
+        return in_threads(lambda run: function(*self._read_complete(run)), self._complete_runs)
 
     def censored(self) -> Iterable[tuple[Positions, Gaps]]:
         """The rows with zeros, chunk by chunk, on `gap_layout`."""
@@ -146,35 +145,32 @@ class Rows:
 
     @cached_property
     def _kept_complete(self) -> list[tuple[Positions, Complete]]:
-        return list(_in_threads(self._read_complete, self._complete_runs))
+        return list(in_threads(self._read_complete, self._complete_runs))
 
     @cached_property
     def _kept_censored(self) -> list[tuple[Positions, Gaps]]:
         return list(self._read_censored())
 
     @cached_property
-    def _complete_runs(self) -> list[tuple[Any, int, Any]]:
-        """Each chunk's positions, padded size and device."""
+    def _complete_runs(self) -> list[tuple[Any, Any]]:
+        """Each chunk's positions and device."""
         n_rows = len(self.values)
         positions = np.delete(np.arange(n_rows), self._censored) if self.n_censored else range(n_rows)
-        size, devices = _chunk_size(len(positions), self.width), cycle(self.place.devices)
-        return [(positions[i : i + size], size, next(devices)) for i in range(0, len(positions), size)]
+        size = min(max(CHUNK_CELLS // self.family.n_branches, CHUNK_ROWS[0]), CHUNK_ROWS[1])
+        return list(zip(runs(positions, size), cycle(self.place.devices)))
 
-    def _read_complete(self, run: tuple[Any, int, Any]) -> tuple[Positions, Complete]:
-        family, (index, size, device) = self.family, run
+    def _read_complete(self, run: tuple[Any, Any]) -> tuple[Positions, Complete]:
+        family, (index, device) = self.family, run
         rows = slice(index.start, index.stop) if isinstance(index, range) else index
         proportions, total, product = logs_of(family.tree.layout, family.standardize(self.values[rows]))
         log_base = -product - (0 if family.units is None else np.log(family.units).sum())
         chunk = Complete(
-            _padded(proportions, self.width, size),
-            _padded(total, size) if family.has_total else None,
-            _padded(self.weights[rows], size),
-            _padded(log_base, size),
+            proportions, total if family.has_total else None, np.array(self.weights[rows]), log_base
         )
-        if self._keep or device is not None:
+        if device is not None:
             with jax.enable_x64(True):
                 chunk = jax.device_put(chunk, device)
-        return np.r_[rows], chunk
+        return np.arange(index.start, index.stop) if isinstance(index, range) else index, chunk
 
     def _read_censored(self) -> Iterator[tuple[Positions, Gaps]]:
         for index in runs(self._censored, max(1, CHUNK_CELLS // 4 // self.width)):
@@ -207,34 +203,5 @@ def rows_of(family: Family, *arguments: Any, **options: Any) -> Rows:
     return Rows(family, *arguments, **options)
 
 
-def _padded(array: np.ndarray, *shape: int) -> np.ndarray:
-    if array.shape == shape:
-        return array
-    padded = np.zeros(shape)
-    padded[tuple(map(slice, array.shape))] = array
-    return padded
-
-
-def _chunk_size(rows: int, width: int) -> int:
-    """The smallest size that takes the rows in two chunks, among those that fit in the cache."""
-    sizes = [size for size in CHUNK_SIZES if size * width <= CHUNK_CELLS] or [CHUNK_SIZES[0]]
-    return next((size for size in sizes if rows <= 2 * size), sizes[-1])
-
-
-def _in_threads(function: Callable[[Any], T], items: Sequence[Any]) -> Iterator[T]:
-    """`map`, a few items ahead on every core. NumPy and JAX both release the interpreter while they work."""
-    if len(items) <= FEW_CHUNKS:
-        yield from map(function, items)
-        return
-    workers = min(os.cpu_count() or 1, 8)
-    with ThreadPoolExecutor(workers) as pool:
-        pending: deque[Future[T]] = deque()
-        for item in items:
-            pending.append(pool.submit(function, item))
-            if len(pending) > 2 * workers:
-                yield pending.popleft().result()
-        yield from (future.result() for future in pending)
-
-
-def runs(positions: Positions, size: int) -> Iterator[Positions]:
+def runs(positions: Any, size: int) -> Iterator[Any]:
     return (positions[start : start + size] for start in range(0, len(positions), size))

@@ -1,22 +1,25 @@
 """One pass over the rows: the only part of a fit that reads all the data. It returns sums, which add up."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from functools import singledispatch
 from typing import NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from ppl_mixtures.blocks.counts import Cells, PerCell
 from ppl_mixtures.distributions.censoring import Gaps
 from ppl_mixtures.inference import censored_pass, complete_pass
 from ppl_mixtures.inference.complete_pass import ALPHA, BETA, BRANCHES, LIKELIHOOD, LOG_SCALE, OFFSET
 from ppl_mixtures.inference.family import Parameters
-from ppl_mixtures.inference.rows import Complete, Positions, Rows
+from ppl_mixtures.inference.rows import CHUNK_ROWS, Positions, Rows
+from ppl_mixtures.inference.threads import serial_products
 
 PerComponent = Float[np.ndarray, " components"]
 Joint = Float[np.ndarray, "components rows"]
+Summary = Callable[[Joint], np.ndarray]
 
 
 class Sums(NamedTuple):
@@ -51,14 +54,10 @@ def summarize(
 
 
 def _complete_sums(rows: Rows, parameters: Parameters, log_weights: PerComponent, temperature: float) -> Sums:
-    coefficients = complete_pass.pack(rows, parameters, log_weights)
-
-    def of_chunk(_: Positions, chunk: Complete) -> np.ndarray:
-        with jax.enable_x64(True):
-            return np.asarray(complete_pass.chunk_sums(coefficients, chunk, temperature))
-
-    totals = sum(rows.map_complete(of_chunk), np.zeros_like(coefficients))[: len(log_weights)]
-    n, sums = totals[:, OFFSET], totals[:, BRANCHES : BRANCHES + rows.family.n_branches]
+    coefficients = complete_pass.pack(rows.family, parameters, log_weights)
+    chunks = rows.map_complete(lambda _, chunk: complete_pass.chunk_sums(coefficients, chunk, temperature))
+    totals = sum(chunks, np.zeros_like(coefficients))
+    n, sums = totals[:, OFFSET], totals[:, BRANCHES:]
     if rows.family.has_total:
         sums = np.concatenate([sums, totals[:, ALPHA : BETA + 1]], 1)
     loss_slope = None if parameters.lost is None else -n[:, None] * parameters.lost
@@ -86,25 +85,24 @@ def _censored_sums(rows: Rows, parameters: Parameters, log_weights: PerComponent
 def normalize(joint: Joint) -> tuple[Float[np.ndarray, " rows"], Joint]:
     """Each row's log density, and its responsibilities."""
     peak = joint.max(0)
-    odds = np.exp(joint - peak)
-    evidence = odds.sum(0)
-    return peak + np.log(evidence), odds / evidence
+    odds = joint - peak
+    evidence = np.exp(odds, out=odds).sum(0)
+    odds /= evidence
+    return peak + np.log(evidence), odds
 
 
 @singledispatch
-def log_joints(rows: Rows, parameters: Parameters) -> Iterator[tuple[Positions, Joint]]:
-    """`log weight + log density`, chunk by chunk, with the rows' positions."""
+def log_joints(
+    rows: Rows, parameters: Parameters, summary: Summary = np.asarray
+) -> Iterator[tuple[Positions, np.ndarray]]:
+    """`log weight + log density`, or a summary of it, chunk by chunk, with the rows' positions."""
     log_weights = np.log(parameters.weights)
-    coefficients = complete_pass.pack(rows, parameters, log_weights)
-
-    def of_chunk(index: Positions, chunk: Complete) -> tuple[Positions, Joint]:
-        with jax.enable_x64(True):
-            joint = np.asarray(complete_pass.log_joint(coefficients, chunk))
-        return index, joint[: len(log_weights), : len(index)]
-
-    yield from rows.map_complete(of_chunk)
+    coefficients = complete_pass.pack(rows.family, parameters, log_weights)
+    yield from rows.map_complete(
+        lambda index, chunk: (index, summary(complete_pass.log_joint(coefficients, chunk)))
+    )
     for index, _, joint in censored_joints(rows, parameters, log_weights):
-        yield index, joint
+        yield index, summary(joint)
 
 
 def censored_joints(
@@ -119,6 +117,21 @@ def censored_joints(
 def responsibilities(rows: Rows, parameters: Parameters) -> Float[np.ndarray, "rows components"]:
     """Each row's chance of belonging to each component."""
     chances = np.empty((len(rows.values), len(parameters.weights)))
-    for index, joint in log_joints(rows, parameters):
-        chances[index] = normalize(joint)[1].T
-    return chances
+    return _fill(chances, rows, parameters, lambda joint: np.ascontiguousarray(normalize(joint)[1].T))
+
+
+def likeliest(rows: Rows, parameters: Parameters) -> Int[np.ndarray, " rows"]:
+    """Each row's likeliest component."""
+    return _fill(np.empty(len(rows.values), int), rows, parameters, lambda joint: joint.argmax(0))
+
+
+def log_densities(rows: Rows, parameters: Parameters) -> Float[np.ndarray, " rows"]:
+    """Each row's log density."""
+    return _fill(np.empty(len(rows.values)), rows, parameters, lambda joint: normalize(joint)[0])
+
+
+def _fill(result: np.ndarray, rows: Rows, parameters: Parameters, summary: Summary) -> np.ndarray:
+    with serial_products() if len(result) > CHUNK_ROWS[1] else nullcontext():
+        for index, values in log_joints(rows, parameters, summary):
+            result[index] = values
+    return result

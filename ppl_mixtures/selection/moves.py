@@ -124,7 +124,7 @@ class Removal(NamedTuple):
     result: Candidate
 
 
-def removals(search: Search, fit: Candidate) -> list[Removal]:
+def removals(search: Search, fit: Candidate, max_steps: int = 15) -> list[Removal]:
     """The likeliest fits with one component fewer, the shortest first."""
     rows, parameters, memberships = fit.rows, fit.parameters, fit.memberships
     everyone = np.arange(fit.size)
@@ -145,5 +145,5 @@ def removals(search: Search, fit: Candidate) -> list[Removal]:
         rest = parameters.take(np.delete(everyone, component))
         starts.append(("delete", (int(component),), rest._replace(weights=rest.weights / rest.weights.sum())))
 
-    tried = [Removal(move, which, search.settle(rows, start, max_steps=15)) for move, which, start in starts]
+    tried = [Removal(move, which, search.settle(rows, start, max_steps)) for move, which, start in starts]
     return sorted(tried, key=lambda removal: (removal.result.n_spurious, removal.result.length))

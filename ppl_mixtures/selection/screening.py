@@ -34,7 +34,7 @@ def beat_chance(
         n, sums = chances @ weights, (chances * weights) @ logs.T
         n, sums = np.r_[n, rows.count - n, rows.count], np.vstack([sums, whole - sums, whole])
         n, sums = n + 1e-6, sums + 1e-6 * whole / rows.count
-        a = newton.mode(family.blocks, n, sums, family.penalty, a, steps=2)
+        a = newton.mode(family.blocks, n, sums, family.penalty, a, steps=2 if a is None else 1)
         joint = a @ logs + (np.log(n / rows.count) - family.blocks.log_normalizer(a).sum(1))[:, None]
         first, second = np.split(joint[:-1], 2)
         chances = expit(first - second)

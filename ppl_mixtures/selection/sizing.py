@@ -104,7 +104,7 @@ def exchange(search: Search, fit: Candidate) -> Candidate:
     for proposal in sorted(proposals, key=lambda proposal: -proposal.gain)[:3]:
         if proposal.gain <= noise:
             break
-        options = removals(search, split(search, fit, proposal))
+        options = removals(search, split(search, fit, proposal), max_steps=5)
         undoing = {proposal.component, fit.size}
         move, components, rival = next(
             (option for option in options if not undoing >= set(option.components)), options[0]

@@ -46,7 +46,7 @@ def refine(search: Search, fit: Candidate) -> Candidate:
 
 
 def untangle(search: Search, fit: Candidate) -> Candidate:
-    """Wrong units and a wrong tree can hold each other in place, so this starts from a tree that needs none."""
+    """Wrong units and a wrong tree can hold each other in place, so this starts from a unit-free tree."""
     if not (search.learn_tree and search.learn_units and fit.rows.values.shape[1] <= FEW_COLUMNS):
         return fit
     rival = _propose(search, fit, joined_tree)

@@ -1,12 +1,13 @@
+import jax
 import numpy as np
 import pytest
 from scipy import special
 
 import ppl_mixtures as ppm
-from ppl_mixtures.inference import complete_pass
 from ppl_mixtures.inference import rows as rows_module
 from ppl_mixtures.inference.climb import climb, evaluate
 from ppl_mixtures.inference.family import Family, Parameters
+from ppl_mixtures.inference.place import Place
 from ppl_mixtures.inference.rows import Rows
 from ppl_mixtures.inference.start import from_memberships, k_means
 from ppl_mixtures.inference.sweep import responsibilities, summarize
@@ -76,11 +77,25 @@ def test_a_climb_only_rises_and_ends_where_the_gradient_vanishes(seed, positive)
     assert np.abs(gradient(rows.family, point.parameters, point.sums)).max() < 0.02
 
 
-def test_a_search_compiles_nothing_for_its_candidates():
-    def fit(seed):
-        return ppm.NestedDirichletMixture(random_state=0).fit(separated(seed, 3, 9)[1][:500])
+@pytest.mark.parametrize("positive", [False, True])
+def test_a_device_gives_the_hosts_sums(positive):
+    _, rows, parameters = problem(1, positive)
+    on_device = Rows(rows.family, rows.values, place=Place(tuple(jax.devices()[:1])))
+    expected, found = (summarize(each, parameters, temperature=0.7) for each in (rows, on_device))
+    for ours, theirs in zip(jax.tree.leaves(found), jax.tree.leaves(expected), strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-10, atol=1e-10)
 
-    fit(0)
-    before = complete_pass.chunk_sums._cache_size()
-    assert len(fit(1).moves_) > 5
-    assert complete_pass.chunk_sums._cache_size() == before
+
+def test_a_search_compiles_nothing_for_its_candidates(caplog):
+    def fit(seed, size, zeros):
+        x = separated(seed, size, 9)[1][:500]
+        x[:zeros, 0] = 0
+        return ppm.NestedDirichletMixture(random_state=0).fit(x)
+
+    fit(0, 2, zeros=3)
+    with jax.log_compiles():
+        assert len(fit(1, 3, zeros=0).moves_) > 5
+        assert len(fit(2, 3, zeros=5).moves_) > 5
+        assert not caplog.text
+        jax.jit(lambda x: x + 1)(0)
+    assert "Compiling" in caplog.text
