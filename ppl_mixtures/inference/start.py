@@ -1,6 +1,5 @@
 """First guesses: clusters from k-means, and parameters from the clusters' moments."""
 
-import warnings
 from functools import singledispatch
 
 import numpy as np
@@ -11,6 +10,7 @@ from ppl_mixtures.blocks import newton
 from ppl_mixtures.blocks.moments import match_moments
 from ppl_mixtures.inference.family import Parameters
 from ppl_mixtures.inference.imputation import filled
+from ppl_mixtures.inference.k_means import cluster
 from ppl_mixtures.inference.rows import Logs, Rows, logs_of
 
 Memberships = Float[np.ndarray, "rows components"]
@@ -36,16 +36,8 @@ def k_means(rows: Rows, n_components: int, random: np.random.RandomState) -> Mem
     """Hard memberships. A cluster that k-means leaves empty shares a little of every row."""
     if n_components == 1:
         return np.ones((len(rows.values), 1))
-    from scipy.cluster.vq import kmeans2, vq
-    from sklearn.cluster import kmeans_plusplus
-
     points = np.ascontiguousarray(coordinates(rows))
-    seed = random.randint(2**31)
-    centres, _ = kmeans_plusplus(points, n_components, sample_weight=rows.weights.copy(), random_state=seed)
-    # SciPy's Lloyd steps start no threads, which cost scikit-learn's more than the work itself.
-    with warnings.catch_warnings(action="ignore", category=UserWarning):
-        centres, _ = kmeans2(points, centres, iter=5, minit="matrix", check_finite=False)
-    memberships = np.eye(n_components)[vq(points, centres, check_finite=False)[0]]
+    memberships = np.eye(n_components)[cluster(points, rows.weights, n_components, random.randint(2**31))]
     memberships[:, ~memberships.any(0)] = 1 / len(points)
     return memberships
 

@@ -98,8 +98,8 @@ def exchange(search: Search, fit: Candidate) -> Candidate:
     """Leaves a poor optimum: splits one component, and gives up the one that is then needed least."""
     if fit.size == 1:
         return fit
-    # A split of a true component gains about half a nat for each parameter.
-    noise = count_parameters(fit.parameters) / fit.size * (not fit.n_starved)
+    # A split of a true component gains half a nat for each parameter, and the best of many gains more.
+    noise = 1.5 * count_parameters(fit.parameters) / fit.size * (not fit.n_starved)
     proposals = propose_splits(search, fit, CUTS, screen=not fit.n_starved)
     for proposal in sorted(proposals, key=lambda proposal: -proposal.gain)[:3]:
         if proposal.gain <= noise:
