@@ -16,7 +16,7 @@ import numpyro.distributions as dist
 from ppl_mixtures.distributions import DirichletTree, Mixture
 from ppl_mixtures.trees import Tree
 
-SECONDS_PER_RACE = 3
+SECONDS_PER_RACE = 1.5
 Race = tuple[str, float | None, Callable[..., Any], Callable[..., Any], tuple[Any, ...]]
 """A title, the speed-up to reach, NumPyro's function, ours, and their arguments."""
 

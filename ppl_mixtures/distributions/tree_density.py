@@ -32,7 +32,7 @@ def _choose(layout: Layout, a: Branches, x: Leaves, table: bool, closed: bool) -
     precise = quick.is_precise(layout, fixed_a, table)
     logs = log_ratios(fixed_a, fixed_x)
     attempt = quick_form(fixed_a, fixed_x, logs)
-    stands = everywhere(precise & jnp.isfinite(attempt).all())
+    stands = everywhere(precise & jnp.isfinite(attempt.sum()))
     value = cond(stands, lambda: attempt, lambda: careful_form(fixed_a, fixed_x))
 
     tiny = jnp.finfo(x.dtype).tiny
@@ -45,6 +45,7 @@ def _choose(layout: Layout, a: Branches, x: Leaves, table: bool, closed: bool) -
     differentiable = cond(
         everywhere(precise & interior),
         lambda: quick_form(a, x, log_ratios(fixed_a, fixed_x)),
-        lambda: recomputed(careful_form)(a, x),
+        # If this branch kept `x` itself for its gradient, XLA would copy `x` whichever branch runs.
+        lambda: recomputed(careful_form)(a, jnp.where(jnp.isnan(x), -1, x)),
     )
     return unless_differentiated(value, differentiable)
