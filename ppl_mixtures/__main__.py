@@ -70,8 +70,10 @@ def study(example: Example, announce: Callable[[str], None]) -> Result:
 
     announce("Drawing from the calibrated posterior")
     draws = fit.to_arviz(X, DRAWS, predictive_draws=0)
-    summary = arviz_stats.summary(draws.sel(component=[0]), var_names="~weights", ci_prob=0.9)
-    summary = pd.concat([arviz_stats.summary(draws, var_names="weights", ci_prob=0.9), summary])
+    parts = (draws, "weights"), (draws.sel(component=[0]), "~weights")
+    summary = pd.concat(
+        arviz_stats.summary(part, names, ci_prob=0.9, round_to="none") for part, names in parts
+    )
     print(f"All weights and component 0, conditional on {draws['posterior'].attrs['conditional_on']}:")
     print(f"{summary.to_string(float_format=_brief)}\n{_diagnostics(draws)}\n")
 

@@ -2,6 +2,7 @@ import pickle
 
 import numpy as np
 import pytest
+from scipy import sparse
 from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
@@ -23,6 +24,28 @@ CANNOT_APPLY = {
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 @parametrize_with_checks([ND(), IBL()], expected_failed_checks=lambda _: CANNOT_APPLY)
 def test_scikit_learns_own_checks(estimator, check):
+    check(estimator)
+
+
+class RoundedCounts(ppm.DirichletTreeMultinomialMixture):
+    """The checks' tables are fractions, which a mixture of counts rightly refuses."""
+
+    @staticmethod
+    def _read_table(X, like=None):
+        try:
+            X = (
+                (5 * X).ceil()
+                if sparse.issparse(X)
+                else np.ceil(5 * np.asarray(X).astype(float, casting="safe"))
+            )
+        except TypeError:
+            X = np.ceil(5 * X.astype(float)) if X.dtype == object else X
+        return ppm.DirichletTreeMultinomialMixture._read_table(X, like=like)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@parametrize_with_checks([RoundedCounts(max_components=3)])
+def test_scikit_learns_own_checks_on_counts(estimator, check):
     check(estimator)
 
 
