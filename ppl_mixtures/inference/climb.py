@@ -59,7 +59,7 @@ def climb(
 ) -> Summit:
     """Climbs until the last step gained, and the next one promises, less than `tolerance` nats."""
     family = rows.family
-    point = evaluate(rows, start, temperature)
+    point = evaluate(rows, start._replace(weights=start.weights / start.weights.sum()), temperature)
     history, gain = [point.objective], np.inf
     changes: deque[_Bearing] = deque(maxlen=MEMORY)
     last, stride = None, 1.0

@@ -142,8 +142,7 @@ def removals(search: Search, fit: Candidate, max_steps: int = 15) -> list[Remova
 
     loss = -rows.weights @ np.log(np.maximum(1 - memberships, 1e-15))
     for component in np.argsort(loss)[: SHORTLIST if fit.size > 2 else 0]:
-        rest = parameters.take(np.delete(everyone, component))
-        starts.append(("delete", (int(component),), rest._replace(weights=rest.weights / rest.weights.sum())))
+        starts.append(("delete", (int(component),), parameters.take(np.delete(everyone, component))))
 
     tried = [Removal(move, which, search.settle(rows, start, max_steps)) for move, which, start in starts]
     return sorted(tried, key=lambda removal: (removal.result.n_spurious, removal.result.length))

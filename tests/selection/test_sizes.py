@@ -52,10 +52,10 @@ def test_clusters_that_differ_only_in_their_totals_or_their_spread_are_found():
 @pytest.mark.parametrize("seed", range(4))
 def test_a_given_number_reaches_the_true_likelihood(seed):
     truth, x, _ = separated(seed, 8, 6, barely=True)
-    assert (
-        estimator(False, n_components=8, tree=truth.tree, random_state=seed).fit(x).score(x)
-        > truth.score(x) - 0.01
-    )
+    fit = estimator(False, n_components=8, tree=truth.tree, random_state=seed).fit(x)
+    assert fit.score(x) > truth.score(x) - 0.01
+    assert fit.converged_
+    assert fit.weights_.sum() == pytest.approx(1, abs=1e-12)
 
 
 def test_moves_undo_a_wrong_start():
