@@ -107,9 +107,12 @@ class HierarchicalMixture(PosteriorMixture):
 
         Args:
             X: The table that was fitted, or the draws that `to_arviz` made from it.
-            n_clusters, height, linking: Where to cut, as in `component_clusters`.
+            n_clusters: Where to cut, as in `component_clusters`.
+            height: The same, by distance.
             level: The posterior probability of the equal-tailed intervals.
-            sample_weight, random_state: As in `to_arviz`.
+            sample_weight: As in `to_arviz`.
+            random_state: As in `to_arviz`.
+            **linking: The `metric` and `method` of `hierarchy`.
 
         Returns:
             `share` is the branch's mean share of its parent in the cluster, `others` that in the rest of the

@@ -1,0 +1,25 @@
+site_name: ppl_mixtures
+nav:
+  - index.md
+  - Fitting: [families.md, input.md, trees.md, fitting.md, uncertainty.md, scale.md]
+  - Using a fit: [hierarchies.md, classification.md, plots.md]
+  - Building blocks: [distributions.md, models.md]
+  - Background: [mathematics.md, benchmarks.md, evaluation.md, architecture.md]
+  - api.md
+validation:
+  anchors: warn
+  omitted_files: warn
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            show_root_heading: true
+            show_root_full_path: false
+            show_source: false
+            show_bases: false
+            heading_level: 3
+            members_order: source
+            merge_init_into_class: true
+            filters: ["!^_"]
