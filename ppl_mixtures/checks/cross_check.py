@@ -1,5 +1,7 @@
 """Runs other methods beside a fit, and measures how far from it they end."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from ppl_mixtures.checks import bridge, calibrated, laplace, mean_field, nuts, quantities, svi
@@ -20,9 +22,11 @@ OBJECTIVE_SLACK = 1.0
 MEMBERSHIP_SLACK = 1e-3
 
 
-def cross_check(rows: Rows, fit: Parameters, with_nuts: bool, random: np.random.Generator) -> CrossCheck:
+def cross_check(
+    rows: Rows, fit: Parameters, with_nuts: bool, random: np.random.Generator, on_step: Callable[[], object]
+) -> CrossCheck:
     """Compares the fit with the closed-form updates, SVI and perhaps NUTS, all run on these rows."""
-    target = Target(rows, fit)
+    target = Target(rows, fit, on_step)
     gaussian = laplace.approximate(target)
     posterior = calibrated.sample(target, gaussian, DRAWS, random)
     judge, names = _Judge(target, fit, posterior), quantities.names(rows.family)
@@ -64,7 +68,7 @@ class _Judge:
         if (excess > 0).any():
             component, quantity = worst = np.unravel_index(excess.argmax(), excess.shape)
             differences.append(
-                f"{(excess > 0).sum()} of {excess.size} quantities differ from the fit's. The worst is "
+                f"{(excess > 0).sum()} of {excess.size} quantities differ from the fit's. The clearest is "
                 f"{quantities.names(family)[quantity]} of component {component}: {np.exp(values[worst]):.4g} "
                 f"against {np.exp(self.values[worst]):.4g}, "
                 f"{abs(distances[worst]):.1f} standard deviations apart."

@@ -65,16 +65,17 @@ def logs(parameters: Parameters) -> Float[np.ndarray, "draws entries"]:
 
 def from_chains(parameters: Parameters, statistics: dict[str, np.ndarray], **diagnostics: Any) -> Draws:
     """The relabelled draws of `CHAINS` Markov chains, with a verdict on their mixing."""
-    values = logs(parameters)[:, int(parameters.weights.shape[1] == 1) :]
+    several = parameters.weights.shape[1] > 1
+    values = logs(parameters)[:, int(not several) :]
     chains = values.reshape(CHAINS, -1, values.shape[1])
     r_hat, ess = float(split_gelman_rubin(chains).max()), float(effective_sample_size(chains).min())
     diverging = int(statistics["diverging"].sum())
     concern = None
     if not (r_hat < LARGEST_R_HAT and ess > len(values) / 10 and diverging <= len(values) / 50):
+        cause = "The data may not tell all the components apart; use fewer, a" if several else "Use a"
         concern = (
             f"The chains have not mixed: R-hat is {r_hat:.2f}, and {len(values)} draws, of which {diverging} "
-            f"diverged, are worth {ess:.0f}. The data may not tell all the components apart; use fewer "
-            "components, a tighter Prior, or more draws."
+            f"diverged, are worth {ess:.0f}. {cause} tighter Prior, or more draws."
         )
     diagnostics |= {"largest_r_hat": r_hat, "smallest_ess": ess, "divergences": diverging}
     return Draws(parameters, diagnostics, statistics, CHAINS, concern)

@@ -1,5 +1,6 @@
 """Draws as ArviZ wants them."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -9,6 +10,7 @@ from ppl_mixtures.checks import bridge, calibrated, laplace, mean_field, nuts, s
 from ppl_mixtures.checks.draws import Draws, pick
 from ppl_mixtures.checks.scores import score
 from ppl_mixtures.checks.target import CONDITIONS, Target
+from ppl_mixtures.inference.counts import CountRows
 from ppl_mixtures.inference.family import Parameters
 from ppl_mixtures.inference.rows import Rows
 
@@ -20,13 +22,20 @@ MAX_CELLS = 2**29
 """Four gigabytes for one array."""
 
 
-def draw(method: str, rows: Rows, fit: Parameters, n_draws: int, random: np.random.Generator) -> Draws:
+def draw(
+    method: str,
+    rows: Rows,
+    fit: Parameters,
+    n_draws: int,
+    random: np.random.Generator,
+    on_step: Callable[[], object],
+) -> Draws:
     """Draws by one of `METHODS`, numbered as the fit's components are."""
     if method == "mean_field":
         if not bridge.has_closed_forms(rows.family):
             raise ValueError("method='mean_field' needs closed-form updates, which counts lack; use 'svi'.")
         return mean_field.sample(rows, fit, n_draws, random)
-    target = Target(rows, fit)
+    target = Target(rows, fit, on_step)
     arguments = target, laplace.approximate(target), n_draws, random
     if method == "calibrated":
         return calibrated.sample(*arguments)
@@ -106,7 +115,9 @@ def _predict(
     rows: Rows, draws: Parameters, lost: np.ndarray | None, random: np.random.Generator
 ) -> np.ndarray:
     """One simulated table for each draw."""
-    tables = np.empty((len(draws.weights), *rows.values.shape))
+    tables = np.empty(
+        (len(draws.weights), *rows.values.shape), np.int64 if isinstance(rows, CountRows) else float
+    )
     with jax.enable_x64(True):
         for i in range(len(tables)):
             law = bridge.predictive_law(rows, pick(draws, i, lost))

@@ -1,7 +1,7 @@
 """Hamiltonian Monte Carlo for a posterior that is near a known Gaussian.
 
 The Gaussian's part of the motion is an exact rotation, and only the remainder is integrated (split HMC), so
-a few steps make an independent draw. It calls the fit's own compiled pass, and compiles nothing.
+a few steps make an independent draw. It calls the fit's own pass.
 """
 
 from typing import NamedTuple
@@ -9,15 +9,19 @@ from typing import NamedTuple
 import numpy as np
 
 from ppl_mixtures.checks.coordinates import Positions, Vector
-from ppl_mixtures.checks.draws import CHAINS, Draws, from_chains, relabel
+from ppl_mixtures.checks.draws import CHAINS, Draws, from_chains, pick, relabel
 from ppl_mixtures.checks.laplace import Gaussian
 from ppl_mixtures.checks.target import Target
+from ppl_mixtures.inference.climb import climb, evaluate
+from ppl_mixtures.selection.search import EVIDENCE
 
 WARM_UP = 25
 ACCEPTANCE = 0.85
 MOST_STEPS = 24
 LONGEST_CHAIN = 1000
 """Thinning doubles up to this many transitions a chain, and at least to 4."""
+EXTRA_ROUNDS = 2
+"""Further doublings, for chains that fall only a little short."""
 APART = 1.5
 """An R-hat that says that the chains are in different modes, which longer runs will not join."""
 DIVERGENCE = 1000.0
@@ -44,21 +48,41 @@ def sample(target: Target, gaussian: Gaussian, n_draws: int, random: np.random.G
     """Runs chains from the Gaussian. While they mix badly, it is refitted to them and they run longer."""
     length = -(-n_draws // CHAINS)
     starts = random.normal(size=(CHAINS, target.coordinates.size))
-    for thinning in (2**power for power in range(max(4, LONGEST_CHAIN // length).bit_length())):
+    n_rounds = max(4, LONGEST_CHAIN // length).bit_length()
+    for power in range(n_rounds + EXTRA_ROUNDS):
+        thinning = 2**power
         noise, transitions = _run(target, gaussian, starts, length, thinning, random)
         parameters, _ = target.coordinates.parameters(gaussian.positions(noise))
         statistics = dict(zip(Transition._fields, map(np.array, zip(*transitions, strict=True)), strict=True))
         draws = from_chains(
             relabel(target.rows.family, parameters, target.mode), statistics, thinning=thinning
         )
-        if draws.concern is None and draws.diagnostics["smallest_ess"] > n_draws / 4:
+        ess, overtime = draws.diagnostics["smallest_ess"], power + 1 >= n_rounds
+        if draws.concern is None and (overtime or ess > n_draws / 4):
+            break
+        if overtime and ess * 2 ** (n_rounds + EXTRA_ROUNDS - 1 - power) < n_draws / 8:
             break
         if thinning > 1 and draws.diagnostics["largest_r_hat"] > APART:
             break
         refitted = _refit(noise)
         starts = np.linalg.solve(refitted.factor, (noise[length - 1 :: length] - refitted.mean).T).T
         gaussian = Gaussian(gaussian.positions(refitted.mean), gaussian.factor @ refitted.factor)
-    return draws
+    return draws._replace(concern=draws.concern or _better_mode(target, draws))
+
+
+def _better_mode(target: Target, draws: Draws) -> str | None:
+    """Chains can leave a poor optimum together, and then look well mixed."""
+    rows, last = target.rows, pick(draws.parameters, -1, target.mode.lost)
+    gain = (
+        climb(rows, last, tolerance=0.02, max_steps=100).point.objective
+        - evaluate(rows, target.mode).objective
+    )
+    if not gain > EVIDENCE:
+        return None
+    return (
+        f"The chains found an optimum {gain:.0f} nats above the fit's, and describe that one. Fit again with "
+        "n_components=fit.n_components_, tree=fit.tree_ and n_init=10."
+    )
 
 
 def _refit(noise: Positions) -> Gaussian:

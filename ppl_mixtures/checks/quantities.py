@@ -27,7 +27,13 @@ def log_values(family: Family, parameters: Parameters) -> Float[np.ndarray, "*dr
     shares = a / family.blocks.spread(family.blocks.total(a))
     columns = [weights[..., None], a[..., : family.n_branches], shares[..., : family.n_branches]]
     if log_scale is not None:
-        alpha, beta, levels = a[..., -2:-1], a[..., -1:], np.array(LEVELS)
-        odds = betaincinv(alpha, beta, levels) / betaincinv(beta, alpha, 1 - levels)
-        columns.append(np.exp(log_scale)[..., None] * odds)
+        scale = np.exp(log_scale)[..., None]
+        columns.append(total_quantile(a[..., -2:-1], a[..., -1:], scale, np.array(LEVELS)))
     return np.log(np.concatenate(columns, -1))
+
+
+def total_quantile(
+    alpha: np.ndarray, beta: np.ndarray, scale: np.ndarray, level: np.ndarray | float
+) -> np.ndarray:
+    """A quantile of an Inverted Beta-Liouville total."""
+    return scale * betaincinv(alpha, beta, level) / betaincinv(beta, alpha, 1 - level)

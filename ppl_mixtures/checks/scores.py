@@ -1,4 +1,4 @@
-"""The likelihood of many draws, through the fit's own compiled pass."""
+"""The likelihood of many draws, through the fit's own pass."""
 
 from typing import NamedTuple
 

@@ -1,5 +1,7 @@
 """The posterior that the samplers aim at."""
 
+from collections.abc import Callable
+
 import numpy as np
 from jaxtyping import Float
 
@@ -25,14 +27,14 @@ class Target:
     It is conditional on the tree, the number of components, the units and the fitted chances of loss.
     """
 
-    def __init__(self, rows: Rows, fit: Parameters) -> None:
+    def __init__(self, rows: Rows, fit: Parameters, on_step: Callable[[], object] = lambda: None) -> None:
         if (size := count_parameters(fit)) > MAX_PARAMETERS:
             raise ValueError(
                 f"The fit has {size:,} parameters, past the limit of {MAX_PARAMETERS:,} for a calibrated "
                 "posterior; merge rare columns, use tree='flat', or call to_arviz(X, method='mean_field'), "
                 "whose draws are too narrow."
             )
-        self.rows = rows
+        self.rows, self._on_step = rows, on_step
         self.mode = climb(rows, fit, tolerance=1e-4, max_steps=200).point.parameters._replace(lost=fit.lost)
         _refuse_collapse(rows, self.mode)
         self.coordinates = Coordinates(rows, self.mode)
@@ -46,6 +48,7 @@ class Target:
 
     def log_density_and_gradient(self, position: Vector) -> tuple[float, Vector]:
         """The same at one position, with its gradient."""
+        self._on_step()
         with np.errstate(all="ignore"):
             draws, [log_jacobian] = self.coordinates.parameters(position[None])
             if _computable(draws).all():

@@ -62,7 +62,7 @@ class DirichletTreeMultinomialMixture(BaseMixture):
 
     @property
     def likelihood_(self) -> Mixture:
-        """`distribution_`: a zero count is ordinary data."""
+        """`distribution_`: a zero count is ordinary data. For other totals, see `distribution_given`."""
         return self.distribution_
 
     def _check_table(self, table: Table, weights: np.ndarray | None) -> None:

@@ -60,12 +60,15 @@ class FittedMixture:
 
     @property
     def distribution_(self) -> Mixture:
-        """The mixture, in the table's units and column order, before any part is read as zero."""
+        """The mixture in the table's column order, before any part is read as zero.
+
+        Positive vectors are in the table's units, and compositions sum to 1.
+        """
         return Mixture(self.weights_, self.components_)
 
     @property
     def likelihood_(self) -> Mixture:
-        """The mixture with its zeros, for use in a NumPyro model. Its `log_prob` is `score_samples`."""
+        """`distribution_` with its zeros. Its `log_prob` is `score_samples`, once compositions sum to 1."""
         lost = self._fit.parameters.lost
         censored = ZeroCensored(self.components_, self._fit.family.limits, 0.0 if lost is None else lost)
         return Mixture(self.weights_, censored)

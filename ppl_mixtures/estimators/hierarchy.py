@@ -140,10 +140,9 @@ class HierarchicalMixture(PosteriorMixture):
             extras: dict[str, Any] = {"log_likelihood": False, "predictive_draws": 0}
             X = self.to_arviz(X, sample_weight=sample_weight, random_state=random_state, **extras)
         posterior = X["posterior"]
-        branches, size = tuple(posterior["branch"].values), posterior.sizes["component"]
-        if (branches, size) != (self.tree_.branches, self.n_components_):
+        if posterior.attrs.get("fit_log_likelihood") != self.log_likelihood_:
             raise ValueError(
-                f"The draws in X, of {size} components and {len(branches)} branches, come from another fit; "
-                "pass this fit's to_arviz(X), or the table that it was fitted to."
+                "The draws in X come from another fit; pass this fit's to_arviz(X), or the table that it was "
+                "fitted to."
             )
         return {name: np.concatenate(posterior[name].to_numpy()) for name in self.site_values()}

@@ -14,6 +14,7 @@ from ppl_mixtures.checks import bridge, export
 from ppl_mixtures.checks.cross_check import cross_check
 from ppl_mixtures.checks.report import CrossCheck
 from ppl_mixtures.estimators.fitted import FittedMixture
+from ppl_mixtures.estimators.progress import Progress
 from ppl_mixtures.estimators.settings import one_of, whole_number
 from ppl_mixtures.inference.climb import evaluate
 from ppl_mixtures.inference.rows import Rows, rows_of
@@ -27,6 +28,8 @@ FEWEST_DRAWS = 100
 
 class PosteriorMixture(FittedMixture):
     """The posterior is conditional on the tree, the number of components, the units and `lost_`."""
+
+    progress: bool | None
 
     def cross_check(
         self, X: Any, *, sample_weight: Any = None, nuts: bool = False, random_state: Any = None
@@ -43,7 +46,10 @@ class PosteriorMixture(FittedMixture):
             A printable report, with `.agrees`, `.differences`, `.summary` and `.table`.
         """
         rows, _ = self._posterior_rows(X, sample_weight)
-        return cross_check(rows, self._fit.parameters, nuts, self._generator(random_state))
+        with Progress(self.progress, "Cross-checking") as progress:
+            return cross_check(
+                rows, self._fit.parameters, nuts, self._generator(random_state), progress.update
+            )
 
     def to_arviz(
         self,
@@ -89,12 +95,15 @@ class PosteriorMixture(FittedMixture):
         )
 
         fit, random = self._fit.parameters, self._generator(random_state)
-        result = export.draw(method, rows, fit, draws, random)
+        with Progress(self.progress, "Sampling") as progress:
+            result = export.draw(method, rows, fit, draws, random, progress.update)
         if result.concern is not None:
             warnings.warn(result.concern, ConvergenceWarning, stacklevel=2)
-        return export.to_datatree(
+        tree = export.to_datatree(
             rows, positions, fit, result, pointwise=log_likelihood, n_predictive=n_predictive, random=random
         )
+        tree["posterior"].attrs["fit_log_likelihood"] = self.log_likelihood_
+        return tree
 
     def site_values(self, scope: str | None = None) -> dict[str, np.ndarray]:
         """The fit by the site names of `ppl_mixtures.models`, under the prefix of a `scope` if given."""

@@ -16,10 +16,10 @@ class Progress(tqdm):
     With `show=None` it appears only in a terminal or a notebook, and only once a fit has proved slow.
     """
 
-    def __init__(self, show: bool | None) -> None:
+    def __init__(self, show: bool | None, work: str = "Fitting") -> None:
         watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
         super().__init__(
-            desc="Fitting",
+            desc=work,
             bar_format="{desc}: {n} steps in {elapsed}{postfix}",
             disable=not (watched if show is None else show),
             delay=DELAY if show is None else 0,

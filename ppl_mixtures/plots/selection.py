@@ -1,31 +1,23 @@
 """The search's record."""
 
-import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 
 from ppl_mixtures.estimators.base import BaseMixture
 from ppl_mixtures.plots.style import new_axes, side_legend
+from ppl_mixtures.selection.search import EVIDENCE
 
 
 def plot_selection(fit: BaseMixture, *, ax: Axes | None = None) -> Axes:
-    """The best criterion found for each number of components, with every split that was tried.
-
-    A table with many zeros is searched on stand-ins and then judged on its zeros. The two criteria cannot
-    be compared, so each has a curve, measured from its own best.
-    """
-    moves = fit.moves_
-    if moves.empty:
+    """The best criterion found for each number of components, with every split that was tried."""
+    search = fit.moves_
+    if search.empty:
         raise ValueError("This fit climbed from the last one and made no search; fit with warm_start=False.")
     ax = new_axes(ax, 8)
-    censored = moves["move"].eq("censor").cummax()
-    search, last_word = (_from_best(moves[part]) for part in (~censored, censored))
-    curves = {"best of each size": search}
-    if censored.any():
-        curves = {"best, on stand-ins for zeros": search, "best, on the zeros": last_word}
-    for (label, stage), color in zip(curves.items(), ("0.3", "C1"), strict=False):
-        best = stage.groupby("n_components")["length"].min()
-        ax.plot(best.index, best, ".-", color=color, label=label)
+    search["length"] -= search["length"].min()
+    best = search.groupby("n_components")["length"].min()
+    ax.plot(best.index, best, ".-", color="0.3", label="best of each size")
+    ax.axhspan(0, EVIDENCE, color="0.94", linewidth=0, zorder=0, label="too close to call")
 
     split, accepted = search["move"].str.startswith("split"), search["accepted"]
     for label, chosen, marker, color in [
@@ -38,14 +30,11 @@ def plot_selection(fit: BaseMixture, *, ax: Axes | None = None) -> Axes:
             ax.plot(points["n_components"], points["length"], marker, color=color, label=label, zorder=1)
     ax.axvline(fit.n_components_, color="C0", linestyle=":", label=f"the fit: {fit.n_components_}")
     ax.set_yscale("symlog", linthresh=10)
+    ax.set_yticks([0, EVIDENCE, *(10**power for power in range(1, len(f"{search['length'].max():.0f}") + 1))])
     ax.yaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     criterion = "half the BIC" if fit.criterion == "bic" else "message length"
     ax.set(xlabel="number of components", ylabel=f"{criterion} above the best, in nats")
-    ax.set_ylim(-1, max(12, ax.get_ylim()[1]))
+    ax.set_ylim(-1, max(12, 1.5 * search["length"].max()))
     side_legend(ax)
     return ax
-
-
-def _from_best(moves: pd.DataFrame) -> pd.DataFrame:
-    return moves.assign(length=moves["length"] - moves["length"].min())

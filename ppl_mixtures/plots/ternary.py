@@ -97,7 +97,7 @@ def _shares(masses: Shares) -> tuple[Shares, np.ndarray]:
 def _shade(ax: Axes, xy: Float[np.ndarray, "rows 2"]) -> Any:
     edges = np.linspace(-0.05, 1.05, N_CELLS + 1)
     centres = (edges[:-1] + edges[1:]) / 2
-    width = np.clip(N_CELLS * np.sqrt(np.linalg.eigvalsh(np.cov(xy.T))[0].clip(0)) / 6, 0.7, 2.5)
+    width = np.clip(N_CELLS * np.sqrt(np.linalg.eigvalsh(np.cov(xy.T))[0].clip(0)) / 6, 0.7, 4)
     x, y = np.meshgrid(centres, centres, indexing="ij")
     inside = (y >= 0) & (y <= np.sqrt(3) * np.minimum(x, 1 - x))
     # Dividing by the smoothed triangle keeps the density from sagging at its sides.

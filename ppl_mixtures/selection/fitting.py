@@ -57,9 +57,8 @@ def fit_mixture(
 ) -> Outcome:
     """Fits from scratch."""
     n_rows = int(place.total(len(values)))
-    index = _sample(n_rows, _sample_size(plan, values.shape[1]), weights, search.random)
+    index, sample_weights = _sample(n_rows, _sample_size(plan, values.shape[1]), weights, search.random)
     sample = place.rows(values, index)
-    sample_weights = np.ones(len(sample)) if weights is None else weights[index]
     if search.learn_units:
         family = replace(family, units=first_units(sample, sample_weights))
     if family.has_total:
@@ -121,6 +120,7 @@ def _with_flat_rival(
             replace(search, learn_tree=False, max_components=min(search.max_components, best.size + 2))
         )
         best = _shorter(search, "flat start", resume(search, relearn(search, flat)), best)
+        best = _shorter(search, "flat tree", flat, best)
     return best
 
 
@@ -160,9 +160,19 @@ def _sample_size(plan: Plan, n_columns: int) -> int:
     return max(min(most, max(5000, ROWS_PER_COMPONENT * plan.size)), 20 * plan.size)
 
 
-def _sample(n_rows: int, size: int, weights: np.ndarray | None, random: np.random.RandomState) -> np.ndarray:
-    """The positions of the rows to search on. Rows of weight zero are never among them."""
-    pool = n_rows if weights is None else np.flatnonzero(weights)
-    count = pool if isinstance(pool, int) else len(pool)
+def _sample(
+    n_rows: int, size: int, weights: np.ndarray | None, random: np.random.RandomState
+) -> tuple[np.ndarray, np.ndarray]:
+    """The positions of the rows to search on, and their weights. Heavy rows are the likelier to be drawn."""
     generator = np.random.default_rng(random.randint(2**31))
-    return np.sort(generator.choice(pool, min(size, count), replace=False))
+    if weights is None:
+        index = np.sort(generator.choice(n_rows, min(size, n_rows), replace=False))
+        return index, np.ones(len(index))
+    if len(counted := np.flatnonzero(weights)) <= size:
+        return counted, weights[counted]
+    # Systematic sampling: a row is met once for each step of its weight, in an order that is not the table's.
+    order = generator.permutation(counted)
+    ends = np.cumsum(weights[order])
+    steps = (generator.random() + np.arange(size)) * ends[-1] / size
+    index, times = np.unique(order[np.searchsorted(ends[:-1], steps)], return_counts=True)
+    return index, times * min(1, ends[-1] / size)

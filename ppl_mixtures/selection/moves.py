@@ -1,4 +1,4 @@
-"""Moves that change the number of components by one: split, merge and delete."""
+"""Moves over components: split, merge, delete and loosen."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -15,13 +15,15 @@ from ppl_mixtures.inference.update import keep_fixed, update, update_weights
 from ppl_mixtures.selection.criteria import component_lengths, count_parameters
 from ppl_mixtures.selection.cuts import Cut
 from ppl_mixtures.selection.screening import beat_chance
-from ppl_mixtures.selection.search import FEWEST_ROWS, Candidate, Search
+from ppl_mixtures.selection.search import FEWEST_ROWS, Candidate, Search, is_higher
 
 FIRST_LOOK = 3
 """The steps after which halves that gain nothing are given up."""
 LOCAL_STEPS = 10
 SHORTLIST = 2
 """How many merges, and how many deletions, are tried at a time."""
+AMPLE_ROWS = 10
+"""With so many rows for each parameter, no row bends its component enough to be held there."""
 
 
 class Split(NamedTuple):
@@ -116,6 +118,15 @@ def split(search: Search, fit: Candidate, proposal: Split) -> Candidate:
         updated = keep_fixed(update(rows.family, parameters, sums), parameters, free)
         parameters = updated._replace(weights=weights)
     return search.settle(rows, parameters, max_steps=30)
+
+
+def loosen(search: Search, fit: Candidate) -> Candidate:
+    """Frees rows that stay in a component only because they have bent it, by softer responsibilities."""
+    if fit.size == 1 or fit.rows.count > AMPLE_ROWS * count_parameters(fit.parameters):
+        return fit
+    softened = search.settle(fit.rows, fit.parameters, max_steps=10, temperature=0.5)
+    rival = search.settle(fit.rows, softened.parameters, max_steps=30)
+    return rival if is_higher(rival, fit) and rival.n_spurious <= fit.n_spurious else fit
 
 
 class Removal(NamedTuple):

@@ -19,7 +19,8 @@ from ppl_mixtures.selection.rounding import Grid
 FEWEST_ROWS = 5
 """A move may not leave a component with fewer rows."""
 EVIDENCE = 3.0
-"""The nats that one more component must save: odds of 20 to 1. At even odds, real tables keep stray ones."""
+"""The nats that one more component must save, and so must leaving the flat tree: odds of 20 to 1.
+At even odds, real tables keep stray ones."""
 TOLERANCE = 0.02
 """In nats. Candidates are compared at this precision, and only the winner is polished."""
 
@@ -45,6 +46,12 @@ class Candidate:
     @property
     def size(self) -> int:
         return len(self.parameters.weights)
+
+    @property
+    def n_claims(self) -> int:
+        """The components, and one more for a learned tree that is not flat."""
+        family = self.rows.family
+        return self.size + (family.tree_is_learned and bool(family.tree.nests))
 
     @cached_property
     def memberships(self) -> Memberships:
@@ -121,7 +128,7 @@ class Search:
 
 def is_shorter(new: Candidate, old: Candidate) -> bool:
     """Whether to prefer `new` when choosing the size, the tree or the units."""
-    needed = 5 * TOLERANCE + EVIDENCE * (new.size - old.size)
+    needed = 5 * TOLERANCE + EVIDENCE * (new.n_claims - old.n_claims)
     return (new.n_spurious, new.length) < (old.n_spurious, old.length - needed)
 
 

@@ -6,7 +6,7 @@ from ppl_mixtures.inference.rows import Rows
 from ppl_mixtures.inference.start import from_memberships, k_means
 from ppl_mixtures.selection.criteria import count_parameters
 from ppl_mixtures.selection.cuts import CUTS, Cut
-from ppl_mixtures.selection.moves import propose_splits, removals, split
+from ppl_mixtures.selection.moves import loosen, propose_splits, removals, split
 from ppl_mixtures.selection.search import Candidate, Search, is_higher, is_shorter
 from ppl_mixtures.selection.structure import refine, relearn, untangle
 
@@ -40,10 +40,8 @@ def adjust_size(search: Search, fit: Candidate) -> Candidate:
             near_miss = near_miss or other_miss
         if fit is not before:
             fit = relearn(search, fit)
-        elif near_miss and search.learns_structure:
-            # The tree may be standing in for a cluster, so that the split pays only with another tree.
-            rival = relearn(search, near_miss, record=False)
-            fit = rival if search.note("split and relearn", (), rival, is_shorter(rival, fit)) else fit
+        elif near_miss:
+            fit = _second_chance(search, fit, near_miss)
         if fit is before:
             break
     return refine(search, fit)
@@ -67,6 +65,14 @@ def _grow(search: Search, fit: Candidate, cuts: Sequence[Cut]) -> tuple[Candidat
         elif near_miss is None and proposal.gain > 0.4 * proposal.cost:
             near_miss = grown
     return fit, near_miss
+
+
+def _second_chance(search: Search, fit: Candidate, near_miss: Candidate) -> Candidate:
+    """A split may pay only at a better optimum, or once the tree no longer stands in for it."""
+    starts = near_miss, from_k_means(search, fit.rows, near_miss.size, record=False)
+    rival = min((loosen(search, start) for start in starts), key=lambda each: (each.n_spurious, each.length))
+    rival = relearn(search, rival, record=False)
+    return rival if search.note("split and refit", (), rival, is_shorter(rival, fit)) else fit
 
 
 def shrink(search: Search, fit: Candidate) -> Candidate:

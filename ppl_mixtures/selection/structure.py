@@ -8,6 +8,7 @@ import numpy as np
 
 from ppl_mixtures.inference.family import Penalty
 from ppl_mixtures.inference.start import from_memberships, stand_ins
+from ppl_mixtures.selection.moves import loosen
 from ppl_mixtures.selection.search import TOLERANCE, Candidate, Search, is_shorter
 from ppl_mixtures.selection.tree_search import joined_tree, learn_tree
 from ppl_mixtures.selection.units import learn_units
@@ -39,7 +40,10 @@ def relearn(search: Search, fit: Candidate, *, record: bool = True, enough: floa
 
 
 def refine(search: Search, fit: Candidate) -> Candidate:
-    """Units and memberships close in on each other slowly, so the last search for units goes on longer."""
+    """The last touches. Units and memberships close in slowly, so their search goes on longer."""
+    if (loosened := loosen(search, fit)) is not fit:
+        search.note("loosen", (), loosened)
+        fit = relearn(search, loosened)
     if not search.learn_units:
         return fit
     return relearn(replace(search, learn_tree=False), untangle(search, fit), enough=0.2)

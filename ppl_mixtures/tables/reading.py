@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from ppl_mixtures.inference.place import Place
+from ppl_mixtures.inference.rows import slabs
 from ppl_mixtures.tables.header import check_header_is_not_data, tidy_header
 from ppl_mixtures.tables.matching import fitted_order
 from ppl_mixtures.tables.sources import Source, open_source
-from ppl_mixtures.tables.table import Columns, Table, describe_input_row, row_chunks
+from ppl_mixtures.tables.table import Columns, Table, describe_input_row
 from ppl_mixtures.tables.text import to_numbers
 from ppl_mixtures.trees.names import numbered
 
@@ -76,7 +77,7 @@ def _without_empty_rows(table: Table, zero_rows: bool) -> Table:
     values, kept = table.values, None
     ones = np.ones(values.shape[1], values.dtype)
     with np.errstate(over="ignore", invalid="ignore"):
-        for rows in row_chunks(values):
+        for rows in slabs(values):
             chunk = values[rows]
             sums = chunk @ ones
             if chunk.min() >= 0 and sums.min() > 0 and sums.max() < np.inf:

@@ -1,6 +1,5 @@
 """The records that describe a table once it has been read."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,8 +9,6 @@ from numpy.typing import ArrayLike
 
 from ppl_mixtures.inference.place import Place
 from ppl_mixtures.trees.names import listing
-
-CHUNK_CELLS = 2**17  # small enough to stay in the processor's cache between two looks
 
 
 @dataclass(frozen=True)
@@ -71,9 +68,3 @@ def describe_input_row(position: int, index: Any) -> str:
     """`row 17`, counted from 0, and its index label if that differs."""
     label = position if index is None else index[position : position + 1].tolist()[0]
     return f"row {position}" if str(label) == str(position) else f"row {position} (index {listing([label])})"
-
-
-def row_chunks(values: np.ndarray) -> Iterator[slice]:
-    """Slices of rows that hold a bounded number of cells."""
-    size = max(1, CHUNK_CELLS // values.shape[1])
-    return (slice(start, start + size) for start in range(0, len(values), size))

@@ -7,7 +7,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 import ppl_mixtures as ppm
 from benchmarks.posterior import POSTERIOR_ONLY, columns, covered, handwritten_nuts, width_ratios
-from ppl_mixtures.checks import calibrated, laplace
+from ppl_mixtures.checks import calibrated, hamiltonian, laplace
 from ppl_mixtures.checks.draws import from_chains, relabel
 from ppl_mixtures.checks.target import Target
 from ppl_mixtures.inference.family import Parameters
@@ -102,6 +102,15 @@ def test_a_bad_approximation_is_noticed_and_repaired(compositions, monkeypatch):
     assert repaired["sample_stats"].attrs["sampler"] == "hmc"
     assert repaired["posterior"].sizes["chain"] == 4
     np.testing.assert_allclose(width_ratios(repaired, good), 1, atol=0.15)
+
+
+def test_chains_that_find_a_better_optimum_say_so(compositions):
+    fit, x = compositions
+    target = Target(fit._posterior_rows(x, None)[0], fit._fit.parameters)
+    draws = hamiltonian.sample(target, laplace.approximate(target), 100, np.random.default_rng(0))
+    assert hamiltonian._better_mode(target, draws) is None
+    target.mode = target.mode._replace(concentration=1.5 * target.mode.concentration)
+    assert "nats above the fit's" in hamiltonian._better_mode(target, draws)
 
 
 def test_a_spare_component_gives_a_warning():

@@ -22,6 +22,7 @@ def test_a_beta_binomial_posterior_matches_quadrature():
     assert_moments(np.log(columns(result)["concentration"][:, 0, 0]), np.log(a), log_density)
     np.testing.assert_array_equal(result["observed_data"]["x"], x)
     assert (result["posterior_predictive"]["x"].sum("part") == totals).all()
+    assert result["posterior_predictive"]["x"].dtype.kind == "i"
     prior = fit.model_arguments()["priors"]["concentration"]
     assert prior.log_prob(4.0) == pytest.approx(stats.halfcauchy.logpdf(2) - np.log(4), abs=1e-4)
     with pytest.raises(ValueError, match="which counts lack"):

@@ -47,7 +47,7 @@ def test_it_fails_on_other_rows_of_the_same_law(compositions):
 
 def test_it_fails_on_totals_in_other_units(vectors):
     fit, x = vectors
-    assert "The worst is total[" in fit.cross_check(1.1 * x).differences[0]
+    assert "The clearest is total[" in fit.cross_check(1.1 * x).differences[0]
 
 
 def test_it_fails_on_a_fit_whose_shares_are_slightly_off(compositions):
@@ -55,7 +55,7 @@ def test_it_fails_on_a_fit_whose_shares_are_slightly_off(compositions):
     spoilt, a = copy.copy(fit), fit._fit.parameters.concentration.copy()
     a[0, 0] *= 1.06  # Under one standard deviation of that concentration
     spoilt._record = replace(fit._fit, parameters=fit._fit.parameters._replace(concentration=a))
-    assert "The worst is share[" in spoilt.cross_check(x).differences[0]
+    assert "The clearest is share[" in spoilt.cross_check(x).differences[0]
 
 
 @pytest.mark.parametrize(

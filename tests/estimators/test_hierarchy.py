@@ -127,8 +127,8 @@ def test_bad_arguments_are_named(fit, arguments, message):
         fit.contrasts(X, **arguments)
 
 
-def test_unfitted_mixtures_and_foreign_draws_are_refused(draws):
+def test_unfitted_mixtures_and_foreign_draws_are_refused(fit, draws):
     with pytest.raises(NotFittedError):
         ppm.NestedDirichletMixture().hierarchy()
     with pytest.raises(ValueError, match="another fit"):
-        ppm.NestedDirichletMixture(1, tree=TREE).fit(X).contrasts(draws)
+        ppm.NestedDirichletMixture(fit.n_components_, tree=TREE).fit(X[::2]).contrasts(draws)

@@ -1,3 +1,5 @@
+import itertools
+import signal
 import socket
 import subprocess
 import sys
@@ -6,9 +8,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from threadpoolctl import threadpool_info
 
 import ppl_mixtures as ppm
-from ppl_mixtures.inference import rows
+from ppl_mixtures.inference import complete_pass, rows
 from ppl_mixtures.selection import fitting
 from tests.simulation import separated
 
@@ -26,6 +29,23 @@ def test_a_memory_map_is_streamed(tmp_path, monkeypatch):
     tracemalloc.stop()
     assert peak < 0.75 * mapped.nbytes
     np.testing.assert_allclose(fit.concentration_, expected.concentration_, rtol=1e-4)
+
+
+def test_an_interrupt_stops_a_pass_and_restores_the_threads(monkeypatch):
+    x, calls = np.random.default_rng(0).dirichlet([3, 4, 5], 400_000), itertools.count()
+    before, chunk_sums = threadpool_info(), complete_pass.chunk_sums
+
+    def interrupted(coefficients, chunk, temperature):
+        if len(chunk.weight) == rows.CHUNK_ROWS[1] and next(calls) == 2:
+            signal.raise_signal(signal.SIGINT)
+        return chunk_sums(coefficients, chunk, temperature)
+
+    monkeypatch.setattr(complete_pass, "chunk_sums", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        ppm.NestedDirichletMixture(1, tree="flat").fit(x)
+    assert next(calls) < len(x) / rows.CHUNK_ROWS[1]
+    after = threadpool_info()
+    assert all(library in after for library in before)
 
 
 @pytest.mark.parametrize("processes", [1, 2], ids=["two devices", "two processes"])

@@ -80,6 +80,14 @@ def test_weights_equal_repeated_rows_from_the_same_start(positive):
         weighted.fit(x, sample_weight=counts[1:])
 
 
+def test_a_few_heavy_rows_among_many_light_ones_make_a_cluster():
+    random = np.random.default_rng(0)
+    x = np.vstack([random.dirichlet([30, 10, 10], 100_000), random.dirichlet([10, 10, 30], 20)])
+    for seed in range(3):
+        fit = ND(2, tree="flat", random_state=seed).fit(x, sample_weight=np.r_[np.ones(100_000), [2500] * 20])
+        np.testing.assert_allclose(fit.weights_, [2 / 3, 1 / 3], atol=0.01)
+
+
 @pytest.mark.parametrize("method", ["variational", "em"])
 def test_one_seed_gives_one_fit(method):
     x = separated(2, 3, 6, barely=True)[1][:500]
