@@ -40,7 +40,7 @@ class Complete(NamedTuple):
 
 def slabs(values: np.ndarray) -> Iterator[slice]:
     """Cuts a table into runs of rows that are small enough to copy."""
-    step = max(1, CHUNK_CELLS // values.shape[1])
+    step = max(1, CHUNK_CELLS // 2 // values.shape[1])
     return (slice(start, start + step) for start in range(0, len(values), step))
 
 

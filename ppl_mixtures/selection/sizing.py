@@ -1,6 +1,7 @@
 """Searches over components: for their number, or for the best optimum with a given number."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from ppl_mixtures.inference.rows import Rows
 from ppl_mixtures.inference.start import from_memberships, k_means
@@ -69,7 +70,8 @@ def _grow(search: Search, fit: Candidate, cuts: Sequence[Cut]) -> tuple[Candidat
 
 def _second_chance(search: Search, fit: Candidate, near_miss: Candidate) -> Candidate:
     """A split may pay only at a better optimum, or once the tree no longer stands in for it."""
-    starts = near_miss, from_k_means(search, fit.rows, near_miss.size, record=False)
+    quiet = replace(search, moves=[], on_move=lambda move: None)
+    starts = near_miss, exchange(quiet, from_k_means(quiet, fit.rows, near_miss.size))
     rival = min((loosen(search, start) for start in starts), key=lambda each: (each.n_spurious, each.length))
     rival = relearn(search, rival, record=False)
     return rival if search.note("split and refit", (), rival, is_shorter(rival, fit)) else fit

@@ -82,7 +82,7 @@ def test_it_fails_if_svi_stays_at_its_start(compositions, monkeypatch):
         return bridge.site_values(svi.bend(frame.positions(start[0]), like)), start[1], np.zeros(1)
 
     monkeypatch.setattr(svi, "_optimize", idle)
-    assert fit.cross_check(x).summary.loc["SVI", "distance"] > 3
+    assert fit.cross_check(x).summary["agrees"].to_dict() == {"fit": True, "closed form": True, "SVI": False}
 
 
 def test_one_step_finds_where_the_closed_forms_end():
