@@ -19,6 +19,8 @@ from ppl_mixtures.inference.update import flatten, gradient, objective, unflatte
 MEMORY = 10
 LONGEST_LEAP = 1.5
 """The most that acceleration may add to any log parameter in one step."""
+IDLE_STEPS = 3
+"""After so many steps without a new height, what the update promises is rounding error."""
 
 
 class Point(NamedTuple):
@@ -91,6 +93,8 @@ def climb(
             changes.clear()
             stride = 1.0
         else:
+            better = point
+        if better is point or len(history) - np.argmax(history) > IDLE_STEPS:
             return Summit(point, history, bool(promise < 100 * (tolerance + noise)))
         gain, point = better.objective - point.objective, better
         history.append(point.objective)

@@ -146,6 +146,8 @@ def _search_filled(search: Search, plan: Plan, rows: Rows) -> Candidate:
     draft = _search(search, plan, Rows(family, stand_ins, rows.weights, roomy=rows.roomy))
     rows = Rows(draft.rows.family, rows.values, rows.weights)
     fit = search.settle(rows, from_memberships(rows, draft.memberships), max_steps=30)
+    if plan.size is None and (alive := fit.point.sums.n >= 1).any() and not alive.all():
+        fit = search.settle(rows, fit.parameters.take(alive), max_steps=1)
     search.moves.clear()  # Their lengths are those of other data.
     search.note("stand-ins", (), fit)
     if plan.size or fit.size * rows.n_censored * rows.width > PRUNED_CELLS:

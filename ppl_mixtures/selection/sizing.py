@@ -1,7 +1,6 @@
 """Searches over components: for their number, or for the best optimum with a given number."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from ppl_mixtures.inference.rows import Rows
 from ppl_mixtures.inference.start import from_memberships, k_means
@@ -42,7 +41,10 @@ def adjust_size(search: Search, fit: Candidate) -> Candidate:
         if fit is not before:
             fit = relearn(search, fit)
         elif near_miss:
-            fit = _second_chance(search, fit, near_miss)
+            # The split may pay only at a better optimum, or once the tree no longer stands in for it.
+            rival = relearn(search, loosen(search, near_miss), record=False)
+            if rival is not near_miss and search.note("split and refit", (), rival, is_shorter(rival, fit)):
+                fit = rival
         if fit is before:
             break
     return refine(search, fit)
@@ -66,15 +68,6 @@ def _grow(search: Search, fit: Candidate, cuts: Sequence[Cut]) -> tuple[Candidat
         elif near_miss is None and proposal.gain > 0.4 * proposal.cost:
             near_miss = grown
     return fit, near_miss
-
-
-def _second_chance(search: Search, fit: Candidate, near_miss: Candidate) -> Candidate:
-    """A split may pay only at a better optimum, or once the tree no longer stands in for it."""
-    quiet = replace(search, moves=[], on_move=lambda move: None)
-    starts = near_miss, exchange(quiet, from_k_means(quiet, fit.rows, near_miss.size))
-    rival = min((loosen(search, start) for start in starts), key=lambda each: (each.n_spurious, each.length))
-    rival = relearn(search, rival, record=False)
-    return rival if search.note("split and refit", (), rival, is_shorter(rival, fit)) else fit
 
 
 def shrink(search: Search, fit: Candidate) -> Candidate:

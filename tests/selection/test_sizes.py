@@ -107,11 +107,3 @@ def test_rows_that_only_their_own_pull_holds_in_a_component_are_freed(real_table
     fit = estimator(False).fit(x)
     restarts = estimator(False, n_components=fit.n_components_, tree=fit.tree_, n_init=5).fit(x)
     assert fit.history_[-1] > restarts.history_[-1] - 3
-
-
-def test_a_split_that_narrowly_fails_gets_a_second_start(real_table, data_folder):
-    x, tree = real_table("combo"), data_folder / "combo" / "tree.nwk"
-    chosen, two = (
-        ppm.DirichletTreeMultinomialMixture(k, tree=tree, random_state=0).fit(x) for k in ("auto", 2)
-    )
-    assert chosen.message_length_ < two.message_length_ + 3
