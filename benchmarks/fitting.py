@@ -22,7 +22,7 @@ from ppl_mixtures.inference.sweep import summarize
 from ppl_mixtures.inference.threads import serial_products
 from tests.simulation import separated
 
-SEEDS = (2000, 2001, 2002)
+SEEDS = range(3000, 3010)
 
 
 def seconds(call, repeats=3):
@@ -60,7 +60,7 @@ def given_size(n_rows, n_parts, size):
         times += np.array(durations) / len(SEEDS)
         misses += [fit.score(x) < truth.score(x) - 0.01 for fit in fits[:2]]
     work = f"fit, {n_rows:,} x {n_parts}, {size} components given"
-    note = f"short of the true likelihood on {misses[0]} of 3 seeds, the peer on {misses[1]}"
+    note = f"short of the true likelihood on {misses[0]} of {len(SEEDS)} seeds, the peer on {misses[1]}"
     yield line(work, "nongaussian-mixtures", times[0], times[1], note)
     yield line(work, "scikit-learn, diagonal", times[0], times[2])
 
@@ -166,20 +166,22 @@ cat(which.min(sapply(1:7, function(k) laplace(dmn(counts, k)))))
 """
 TWINS = """
 import pandas as pd, ppl_mixtures as ppm
-counts = pd.read_csv({!r}).filter(regex="^(?!label)")
-estimator = ppm.DirichletTreeMultinomialMixture(tree="flat", max_components=7, random_state=0)
-print(estimator.fit(counts).n_components_)
+counts = pd.read_csv({path!r}).filter(regex="^(?!label)")
+mixture = ppm.DirichletTreeMultinomialMixture
+fits = [mixture(size, tree="flat", max_components=7, random_state=0).fit(counts) for size in {sizes}]
+print(min(fits, key=lambda fit: fit.message_length_).n_components_)
 """
 
 
 def twins(data):
     """Whole processes. It needs R's DirichletMultinomial."""
     path = str(Path(data) / "twins" / "data.csv")
-    ours, size = seconds(lambda: run(TWINS.format(path)), 0)
     command = ["Rscript", "-e", TWINS_IN_R.strip().replace("\n", "; "), path]
     theirs, peer = seconds(lambda: subprocess.run(command, check=True, capture_output=True, text=True), 0)
-    note = f"we choose {size.strip()}, and it {peer.stdout.strip()}"
-    yield line("twins, 1 to 7 components", "R's DirichletMultinomial", ours, theirs, note)
+    for work, sizes in ("size chosen, up to 7", ["auto"]), ("each size from 1 to 7", range(1, 8)):
+        ours, size = seconds(lambda sizes=sizes: run(TWINS.format(path=path, sizes=sizes)), 0)
+        note = f"we choose {size.strip()}, and it {peer.stdout.strip()}"
+        yield line(f"twins, {work}", "R's DirichletMultinomial, 1 to 7", ours, theirs, note)
 
 
 def main():
