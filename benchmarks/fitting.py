@@ -147,13 +147,13 @@ def stream(**_):
             for _ in range(200):
                 file.write(np.resize(x, (100_000, 32)).astype(np.float32).tobytes())
         resource.setrlimit(resource.RLIMIT_DATA, (2 * 10**9, 2 * 10**9))
-        for n_rows in (2_000_000, 20_000_000):
+        for n_rows in (200_000, 2_000_000, 20_000_000):
             mapped = np.memmap(path, np.float32, "r", shape=(n_rows, 32))
             estimator = ppm.NestedDirichletMixture(10, tree="flat", random_state=0)
             duration, fit = seconds(lambda e=estimator, m=mapped: e.fit(m), 0)
             yield {
                 "rows": f"{n_rows:,}",
-                "seconds": f"{duration:.0f}",
+                "seconds": f"{duration:.1f}",
                 "steps": fit.n_iter_,
                 "converged": fit.converged_,
             }

@@ -18,7 +18,7 @@ from ppl_mixtures.inference.prior import Prior
 from ppl_mixtures.inference.rows import CHUNK_CELLS, Positions, Rows, rows_of
 from ppl_mixtures.inference.start import Memberships
 from ppl_mixtures.inference.sweep import Joint, PerComponent, Summary, Sums
-from ppl_mixtures.trees import Layout
+from ppl_mixtures.trees.layout import ancestors
 
 SPARSE_PENALTY = Penalty(shape=0.5, tail=1.0)
 """A half-Cauchy on the root of each concentration. Most blocks see few counts in some component, and a vague
@@ -53,7 +53,7 @@ class CountRows(Rows):
     @cached_property
     def slot_counts(self) -> sparse.csr_array:
         """Each row's count on each branch, and then under each inner node."""
-        inner = sparse.csr_array(self.values) @ _ancestors(self.family.tree.layout)
+        inner = sparse.csr_array(self.values) @ ancestors(self.family.tree.layout)
         return sparse.hstack([self.values, inner[:, :-1], inner], format="csr")
 
     @cached_property
@@ -79,18 +79,6 @@ class CountRows(Rows):
         terms = np.ascontiguousarray(cells.log_terms(a).T)
         for index, marks in chunks:
             yield index, marks, (marks @ terms).T + log_weights[:, None] + self.log_coefficient[index]
-
-
-def _ancestors(layout: Layout) -> sparse.csr_array:
-    """Marks the inner nodes above each leaf."""
-    leaf, node = np.arange(layout.n_leaves), layout.block[: layout.n_leaves]
-    pairs = []
-    while len(leaf):
-        pairs.append([leaf, node])
-        nest = node < layout.n_blocks - 1
-        leaf, node = leaf[nest], layout.block[layout.n_leaves + node[nest]]
-    leaves, nodes = np.hstack(pairs)
-    return sparse.csr_array((np.ones(len(leaves)), (leaves, nodes)), (layout.n_leaves, layout.n_blocks))
 
 
 rows_of.register(CountFamily, CountRows)

@@ -53,11 +53,13 @@ class Logs(NamedTuple):
     product: Float[np.ndarray, " rows"]
 
 
-def logs_of(layout: Layout, x: Float[np.ndarray, "rows leaves"]) -> Logs:
-    inner = np.log(x @ np.ones((x.shape[1], 1)) if layout.n_blocks == 1 else layout.masses(x)).T
+def logs_of(layout: Layout, x: Float[np.ndarray, "rows leaves"], units: np.ndarray | None = None) -> Logs:
+    """The logs of the rows divided by the units or, without any, by their sums."""
     logs = np.empty((len(layout.block), len(x)))
     leaves = logs[: layout.n_leaves]
     leaves[:] = x.T
+    leaves /= leaves.sum(0) if units is None else units[:, None]
+    inner = np.log(leaves.sum(0)[None] if layout.n_blocks == 1 else layout.masses(leaves.T).T)
     product = np.log(leaves, out=leaves).sum(0)
     logs[layout.n_leaves :] = inner[:-1]
     logs -= inner if layout.n_blocks == 1 else inner[layout.block]
@@ -131,7 +133,7 @@ class Rows:
     @cached_property
     def logs(self) -> Logs:
         """For rows without zeros that are few enough to hold."""
-        return logs_of(self.family.tree.layout, self.family.standardize(self.values))
+        return logs_of(self.family.tree.layout, self.values, self.family.units)
 
     def map_complete(self, function: Callable[[Positions, Complete], T]) -> Iterator[T]:
         """The function's result for each chunk of the rows without zeros, in order."""
@@ -162,7 +164,7 @@ class Rows:
     def _read_complete(self, run: tuple[Any, Any]) -> tuple[Positions, Complete]:
         family, (index, device) = self.family, run
         rows = slice(index.start, index.stop) if isinstance(index, range) else index
-        proportions, total, product = logs_of(family.tree.layout, family.standardize(self.values[rows]))
+        proportions, total, product = logs_of(family.tree.layout, self.values[rows], family.units)
         log_base = -product - (0 if family.units is None else np.log(family.units).sum())
         chunk = Complete(
             proportions, total if family.has_total else None, np.array(self.weights[rows]), log_base

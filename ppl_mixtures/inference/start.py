@@ -29,7 +29,9 @@ def coordinates(rows: Rows) -> Float[np.ndarray, "rows entries"]:
 
 
 def filled_logs(rows: Rows, labels: np.ndarray | None = None) -> Logs:
-    return logs_of(rows.family.tree.layout, filled(rows, labels)) if rows.has_zeros else rows.logs
+    if not rows.has_zeros:
+        return rows.logs
+    return logs_of(rows.family.tree.layout, filled(rows, labels), units=np.ones(rows.values.shape[1]))
 
 
 def k_means(rows: Rows, n_components: int, random: np.random.RandomState) -> Memberships:

@@ -7,7 +7,7 @@ from ppl_mixtures.inference.start import from_memberships, k_means
 from ppl_mixtures.selection.criteria import count_parameters
 from ppl_mixtures.selection.cuts import CUTS, Cut
 from ppl_mixtures.selection.moves import loosen, propose_splits, removals, split
-from ppl_mixtures.selection.search import Candidate, Search, is_higher, is_shorter
+from ppl_mixtures.selection.search import EVIDENCE, Candidate, Search, is_higher, is_shorter
 from ppl_mixtures.selection.structure import refine, relearn, untangle
 
 MAX_ROUNDS = 30
@@ -75,7 +75,7 @@ def shrink(search: Search, fit: Candidate) -> Candidate:
         move, components, smaller = removals(search, fit)[0]
         if not is_shorter(smaller, fit):
             # Two components may be standing in for a nest.
-            smaller = relearn(search, smaller, record=False)
+            smaller = relearn(search, smaller, record=False, to_beat=fit.length + 2 * EVIDENCE)
         if not search.note(move, components, smaller, is_shorter(smaller, fit)):
             break
         fit = smaller

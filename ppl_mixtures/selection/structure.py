@@ -21,8 +21,13 @@ FEW_COLUMNS = 32
 """With more, a tree is built afresh only in the first round."""
 
 
-def relearn(search: Search, fit: Candidate, *, record: bool = True, enough: float = 5.0) -> Candidate:
-    """Proposes structures under the current responsibilities until one saves under `enough` nats."""
+def relearn(
+    search: Search, fit: Candidate, *, record: bool = True, enough: float = 5.0, to_beat: float = np.inf
+) -> Candidate:
+    """Proposes structures under the current responsibilities until one saves under `enough` nats.
+
+    It also gives up if the rounds that are left, at the last one's pace, would not reach `to_beat`.
+    """
     for attempt in range(MAX_ROUNDS * search.learns_structure):
         afresh = attempt == 0 or fit.rows.values.shape[1] <= FEW_COLUMNS
         if (rival := _propose(search, fit, partial(learn_tree, afresh=afresh))) is None:
@@ -34,7 +39,7 @@ def relearn(search: Search, fit: Candidate, *, record: bool = True, enough: floa
             search.note("relearn", (), rival, better)
         if better:
             fit = rival
-        if not better or gain < enough:
+        if not better or gain < enough or fit.length - gain * (MAX_ROUNDS - attempt) > to_beat:
             break
     return fit
 

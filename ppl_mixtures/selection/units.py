@@ -13,11 +13,14 @@ from scipy.optimize import minimize
 from ppl_mixtures.blocks import newton
 from ppl_mixtures.inference.family import Family
 from ppl_mixtures.inference.start import total_statistics
+from ppl_mixtures.trees.layout import ancestors
 
 Logs = Float[np.ndarray, " leaves"]
 
 LEEWAY = 3.0
 """The standard deviation of a log unit about its first guess."""
+FEW_LEAVES = 64
+"""Up to here, a dense product beats a sparse one."""
 
 
 def first_units(x: Float[np.ndarray, "rows leaves"], weights: Float[np.ndarray, " rows"]) -> Logs:
@@ -47,13 +50,15 @@ def learn_units(
     n_leaves, n = layout.n_leaves, shares.sum(1)
     weights, unit_shares, log_x = shares.sum(0), shares / n[:, None], np.log(x)
     leaf_sums, anchor = shares @ log_x, np.log(first_units(x, weights))
+    columns, above = np.ascontiguousarray(x.T), ancestors(layout)
+    above = above.toarray() if n_leaves <= FEW_LEAVES else above
 
     def loss(log_units: Logs) -> tuple[float, Logs]:
-        scaled = x * np.exp(-log_units)
-        masses = layout.masses(scaled)
+        inverse = np.exp(-log_units)
+        masses = above.T @ (columns * inverse[:, None])
         log_masses = np.log(masses)
-        _, totals = total_statistics(log_masses[:, -1], unit_shares, skew)
-        inner = shares @ log_masses
+        _, totals = total_statistics(log_masses[-1], unit_shares, skew)
+        inner = shares @ log_masses.T
         sums = np.hstack([leaf_sums - n[:, None] * log_units, inner[:, :-1]]) - inner[:, layout.block]
         sums = np.hstack([sums, (shares * totals).sum(-1).T])
         a = newton.mode(blocks, n, sums, penalty)
@@ -64,12 +69,11 @@ def learn_units(
 
         # The derivative in each row's log masses, and from there down to the leaves.
         exponents = np.hstack([a[:, n_leaves:-2], np.zeros((len(a), 1))]) - blocks.total(a)[:, :-1]
-        pull = shares.T @ exponents
+        pull = exponents.T @ shares
         total_pull = shares * (a[:, -2:-1] - a[:, -2:].sum(1, keepdims=True) * np.exp(totals[0]))
-        pull[:, -1] += total_pull.sum(0) - total_pull.sum(1) @ unit_shares
+        pull[-1] += total_pull.sum(0) - total_pull.sum(1) @ unit_shares
         pull /= masses
-        above = layout.path_sums(np.hstack([np.zeros_like(x), pull[:, :-1]]))[:, :n_leaves] + pull[:, -1:]
-        slope = n @ a[:, :n_leaves] + (scaled * above).sum(0)
+        slope = n @ a[:, :n_leaves] + inverse * np.vecdot(columns, above @ pull)
 
         drift = (log_units - anchor) / LEEWAY
         return (drift @ drift / 2 - value) / n.sum(), (slope + drift / LEEWAY) / n.sum()

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
+from scipy import sparse
 
 from ppl_mixtures.arrays import AnyArray, logsumexp_by_index, namespace, sum_by_index
 
@@ -95,13 +96,25 @@ def matching_branches(layout: Layout, other: Layout) -> Int[np.ndarray, " branch
     return np.array([match[branch] for branch in range(len(other_parents))])
 
 
+def ancestors(layout: Layout) -> sparse.csr_array:
+    """Marks the inner nodes above each leaf."""
+    leaf, node = np.arange(layout.n_leaves), layout.block[: layout.n_leaves]
+    pairs = []
+    while len(leaf):
+        pairs.append([leaf, node])
+        nest = node < layout.n_blocks - 1
+        leaf, node = leaf[nest], layout.block[layout.n_leaves + node[nest]]
+    leaves, nodes = np.hstack(pairs)
+    return sparse.csr_array((np.ones(len(leaves)), (leaves, nodes)), (layout.n_leaves, layout.n_blocks))
+
+
 def common_ancestors(layout: Layout) -> Int[np.ndarray, "leaves leaves"]:
     """The lowest node above each pair of leaves. Nodes are numbered as branches, and then the root."""
     n_leaves = layout.n_leaves
-    ancestors = np.diag(np.arange(n_leaves, dtype=np.int32))
+    lowest = np.diag(np.arange(n_leaves, dtype=np.int32))
     under = {leaf: [leaf] for leaf in range(n_leaves)}
     for branch, parent in enumerate((layout.block + n_leaves).tolist()):
         arriving, present = under.pop(branch), under.setdefault(parent, [])
-        ancestors[np.ix_(arriving, present)] = ancestors[np.ix_(present, arriving)] = parent
+        lowest[np.ix_(arriving, present)] = lowest[np.ix_(present, arriving)] = parent
         present += arriving
-    return ancestors
+    return lowest
