@@ -114,7 +114,8 @@ def censored_direction(
     hidden = layout.accumulate(own)
     sibling_mass = gaps.seen_mass + _pick(jnp.maximum(hidden - own, 0), gap_block)
     log_limit = jnp.log(gaps.limit) - closed * jnp.log(jnp.maximum(1 - gaps.limit, 1e-3))
-    log_odds = log_limit - jnp.log(sibling_mass) + closed * jnp.log1p(hidden[..., -1:] - rough)
+    elsewhere = jnp.maximum(hidden[..., -1:] - rough, 0)  # An unused slot's fill is not in the sum.
+    log_odds = log_limit - jnp.log(sibling_mass) + closed * jnp.log1p(elsewhere)
     # At the root of a composition, a gap's share of the whole is itself a Beta, against all the rest.
     whole = closed & (jnp.arange(layout.n_blocks) == layout.n_blocks - 1)
     sign, base = jnp.where(whole, -1, 1), jnp.where(whole, blocks.total(a), seen_a)

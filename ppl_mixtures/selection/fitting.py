@@ -19,6 +19,7 @@ from ppl_mixtures.inference.start import from_memberships
 from ppl_mixtures.selection.annealing import anneal, sweep_sizes
 from ppl_mixtures.selection.losses import choose_losses
 from ppl_mixtures.selection.rounding import Grid
+from ppl_mixtures.selection.sample import draw_rows, pool_repeats
 from ppl_mixtures.selection.search import Candidate, Search, is_shorter
 from ppl_mixtures.selection.sizing import adjust_size, best_of_size, choose_by_splitting, improve, shrink
 from ppl_mixtures.selection.structure import relearn
@@ -57,21 +58,22 @@ def fit_mixture(
 ) -> Outcome:
     """Fits from scratch."""
     n_rows = int(place.total(len(values)))
-    index, sample_weights = _sample(n_rows, _sample_size(plan, values.shape[1]), weights, search.random)
+    index, sample_weights = draw_rows(n_rows, _sample_size(plan, values.shape[1]), weights, search.random)
     sample = place.rows(values, index)
+    if isinstance(sample, np.ndarray):  # Counts are sparse, and not rounded but whole.
+        sample, sample_weights = pool_repeats(family, sample, sample_weights)
+        search.grid = None if plan.size else Grid.of(sample, sample_weights)
     if search.learn_units:
         family = replace(family, units=first_units(sample, sample_weights))
     if family.has_total:
         family = family.centred_on(family.standardize(sample), sample_weights)
     rows = rows_of(family, sample, sample_weights, roomy=search.learn_tree)
-    if plan.size is None and isinstance(sample, np.ndarray):  # Counts are not rounded, but whole.
-        search.grid = Grid.of(sample)
     best = _search_within_budget(search, plan, rows)
     if np.ptp(
         place.gather([best.size, zlib.crc32(np.array(best.rows.family.tree.parents).tobytes())]), axis=0
     ).any():
         raise RuntimeError("The processes chose different models; give all the same settings and software.")
-    if len(sample) < (n_rows if weights is None else np.count_nonzero(weights)):
+    if len(index) < (n_rows if weights is None else np.count_nonzero(weights)):
         start = jax.tree.map(lambda field: place.gather(field)[0], best.parameters)
         return polish(search, plan, rows_of(best.rows.family, values, weights, place=place), start)
     family, summit = polish(search, plan, best.rows, best.parameters)
@@ -102,7 +104,7 @@ def _search(search: Search, plan: Plan, rows: Rows) -> Candidate:
             best = _shorter(search, "restart", best_of_size(search, rows, size), best)
         return anneal(search, best, plan.schedule) if plan.method == "em" else best
     if plan.method == "em":
-        return sweep_sizes(search, rows, plan.schedule)
+        return _with_flat_rival(search, lambda s: sweep_sizes(s, rows, plan.schedule), shrink)
     if plan.method == "variational":
         return _with_flat_rival(search, lambda s: choose_by_splitting(s, rows), adjust_size)
     if search.learns_structure:  # The published algorithm has no way to learn a tree or units.
@@ -160,21 +162,3 @@ def _sample_size(plan: Plan, n_columns: int) -> int:
     if plan.size is None:
         return most
     return max(min(most, max(5000, ROWS_PER_COMPONENT * plan.size)), 20 * plan.size)
-
-
-def _sample(
-    n_rows: int, size: int, weights: np.ndarray | None, random: np.random.RandomState
-) -> tuple[np.ndarray, np.ndarray]:
-    """The positions of the rows to search on, and their weights. Heavy rows are the likelier to be drawn."""
-    generator = np.random.default_rng(random.randint(2**31))
-    if weights is None:
-        index = np.sort(generator.choice(n_rows, min(size, n_rows), replace=False))
-        return index, np.ones(len(index))
-    if len(counted := np.flatnonzero(weights)) <= size:
-        return counted, weights[counted]
-    # Systematic sampling: a row is met once for each step of its weight, in an order that is not the table's.
-    order = generator.permutation(counted)
-    ends = np.cumsum(weights[order])
-    steps = (generator.random() + np.arange(size)) * ends[-1] / size
-    index, times = np.unique(order[np.searchsorted(ends[:-1], steps)], return_counts=True)
-    return index, times * min(1, ends[-1] / size)

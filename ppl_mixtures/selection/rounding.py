@@ -16,11 +16,15 @@ class Grid(NamedTuple):
     steps: Float[np.ndarray, " columns"]
 
     @classmethod
-    def of(cls, values: Float[np.ndarray, "rows columns"]) -> Self | None:
+    def of(
+        cls, values: Float[np.ndarray, "rows columns"], weights: Float[np.ndarray, " rows"]
+    ) -> Self | None:
         """A column whose values mostly repeat has the least gap between them as its step; others have 0."""
         gaps = np.diff(np.sort(values, axis=0), axis=0)
         steps = np.where(gaps > 0, gaps, np.inf).min(0, initial=np.inf)
-        steps = np.where((2 * (gaps == 0).sum(0) > len(gaps)) & (steps < np.inf), steps, 0)
+        steps = np.where(
+            (2 * (1 + (gaps > 0).sum(0)) <= max(len(values), weights.sum())) & (steps < np.inf), steps, 0
+        )
         return cls(values - values.mean(0, dtype=float), steps) if steps.any() else None
 
     def count_artefacts(self, shares: Float[np.ndarray, "components rows"]) -> int:

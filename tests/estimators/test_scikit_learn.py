@@ -80,6 +80,14 @@ def test_weights_equal_repeated_rows_from_the_same_start(positive):
         weighted.fit(x, sample_weight=counts[1:])
 
 
+@pytest.mark.parametrize("estimator", [ND(random_state=0), IBL(random_state=0), IBL(3, random_state=0)])
+def test_weights_and_repeated_rows_in_any_order_lead_to_one_search(estimator):
+    x = separated(3, 2, 6, positive=True)[1][:60]
+    counts = np.random.default_rng(0).integers(0, 4, 60)
+    weighted = clone(estimator).fit(x[::-1], sample_weight=counts[::-1])
+    assert weighted.moves_.equals(clone(estimator).fit(x.repeat(counts, 0)).moves_)
+
+
 def test_a_few_heavy_rows_among_many_light_ones_make_a_cluster():
     random = np.random.default_rng(0)
     x = np.vstack([random.dirichlet([30, 10, 10], 100_000), random.dirichlet([10, 10, 30], 20)])

@@ -198,3 +198,11 @@ def test_gradients_are_finite_beside_tiny_siblings():
         return law.log_prob(np.array([[0, 1e-20, 1], [1e-30, 1, 0]])).sum()
 
     assert np.isfinite(jax.jit(jax.grad(total))(np.array([0.01, 0.02, 0.03, 0.04]))).all()
+
+
+def test_gradients_are_finite_where_limits_exceed_the_whole_row():
+    def total(a):
+        law = ppm.InvertedBetaLiouville(a, 3.0, 4.0, tree="((a,b)N,c,d);")
+        return ppm.ZeroCensored(law, np.array([50.0, 1e-3, 1e-3, 1e-3])).log_prob(np.array([0, 0, 0.5, 0.5]))
+
+    assert np.isfinite(jax.jit(jax.grad(total))(np.array([200.0, 1, 1, 1, 1]))).all()
