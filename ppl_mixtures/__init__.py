@@ -6,6 +6,7 @@ from typing import Any
 from ppl_mixtures import distributions
 from ppl_mixtures.distributions import *  # noqa: F403
 from ppl_mixtures.distributions.censored import ZeroCensored
+from ppl_mixtures.exceptions import TableWarning
 from ppl_mixtures.trees import Tree
 
 # These load on first use, and with them scikit-learn, pandas, ArviZ and matplotlib.
@@ -20,7 +21,7 @@ _HOMES = {
     "load": "estimators",
 }
 
-__all__ = ["Tree", "ZeroCensored"]
+__all__ = ["TableWarning", "Tree", "ZeroCensored"]
 __all__ += [*distributions.__all__, *_MODULES, *_HOMES]
 
 

@@ -12,8 +12,8 @@ from scipy.ndimage import gaussian_filter, map_coordinates
 
 from ppl_mixtures.estimators.base import BaseMixture
 from ppl_mixtures.plots.style import component_names, literal, look, new_axes, short, side_legend
-from ppl_mixtures.tables.matching import match_names
 from ppl_mixtures.trees import Tree
+from ppl_mixtures.trees.matching import match_names
 from ppl_mixtures.trees.names import is_group, listing
 
 CORNERS = np.array([[0, 0], [1, 0], [0.5, np.sqrt(3) / 2]])

@@ -1,58 +1,15 @@
 """Matches columns by name: to the fitted columns, and to the leaves of a tree."""
 
 import os
-import unicodedata
-from collections import defaultdict
-from collections.abc import Callable, Sequence
 from typing import Any
 
 from ppl_mixtures.tables.table import Columns
 from ppl_mixtures.trees import Tree
+from ppl_mixtures.trees.matching import match_names
 from ppl_mixtures.trees.names import is_group, listing
 from ppl_mixtures.trees.newick import is_newick
 
 _BY_POSITION = "To match by position instead, pass X.to_numpy()."
-
-
-def _spaced(name: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", name).replace("_", " ").split())
-
-
-_SPELLINGS: tuple[Callable[[str], str], ...] = (
-    str,
-    str.strip,
-    _spaced,
-    lambda name: _spaced(name).casefold(),
-)
-
-
-def match_names(names: Sequence[str], candidates: Sequence[str]) -> dict[str, str]:
-    """The candidate that each name means, if any: as written, then regardless of space and `_`, then of case.
-
-    >>> match_names(["E. coli ", "CO", "Co", "Fe"], ["Co", "e._coli", "CO"])
-    {'CO': 'CO', 'Co': 'Co', 'E. coli ': 'e._coli'}
-    """
-    matches: dict[str, str] = {}
-    for spelling in _SPELLINGS:
-        taken = set(matches.values())
-        groups: dict[str, tuple[list[str], list[str]]] = defaultdict(lambda: ([], []))
-        for name in names:
-            if name not in matches:
-                groups[spelling(name)][0].append(name)
-        for candidate in candidates:
-            if candidate not in taken:
-                groups[spelling(candidate)][1].append(candidate)
-        for ours, theirs in groups.values():
-            if len(ours) == len(theirs) == 1:
-                matches[ours[0]] = theirs[0]
-            elif ours and theirs:
-                raise ValueError(
-                    f"Matching {listing(ours)} to {listing(theirs)} is ambiguous, as they differ only in "
-                    "case, space or underscores; spell the names the same way on both sides."
-                )
-        if len(matches) == len(names):
-            break
-    return matches
 
 
 def fitted_order(columns: Columns, fitted: Columns) -> list[int] | None:

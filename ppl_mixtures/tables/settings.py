@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from ppl_mixtures.tables.matching import match_names
 from ppl_mixtures.tables.table import Columns, Table
+from ppl_mixtures.trees.matching import match_names
 from ppl_mixtures.trees.names import is_blank, is_group, items_in_order, listing, repeated
 
 
