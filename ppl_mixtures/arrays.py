@@ -55,10 +55,14 @@ def sum_by_index(values: AnyArray, index: AnyArray, size: int) -> AnyArray:
     return np.bincount(targets.ravel(), values.ravel(), cells).reshape(*batch, size)
 
 
-def max_by_index(values: jax.Array, index: AnyArray, size: int) -> jax.Array:
-    """Like `sum_by_index`, for the maximum. JAX only."""
+def max_by_index(values: AnyArray, index: AnyArray, size: int) -> AnyArray:
+    """Like `sum_by_index`, for the maximum."""
     if size == 1:
-        return jnp.max(values, -1, keepdims=True)
+        return values.max(-1, keepdims=True)
+    if namespace(values, index) is np:
+        largest = np.full((*values.shape[:-1], size), -np.inf, values.dtype)
+        np.maximum.at(largest, (..., index), values)
+        return largest
     return jnp.moveaxis(jax.ops.segment_max(jnp.moveaxis(values, -1, 0), index, size), 0, -1)
 
 

@@ -4,12 +4,14 @@ from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from ppl_mixtures.arrays import AnyArray
 from ppl_mixtures.blocks import Blocks, centered
 from ppl_mixtures.blocks.sampling import sample_log_proportions
 from ppl_mixtures.distributions.family import Family, compiled_sampler
+from ppl_mixtures.distributions.parameters import require
 from ppl_mixtures.trees.layout import common_ancestors
 
 
@@ -30,6 +32,14 @@ class ContinuousFamily(Family):
     @property
     def _blocks(self) -> Blocks:
         return self._tree_blocks
+
+    def check_observed(self, value: Float[np.ndarray, "*rows leaves"]) -> None:
+        super().check_observed(value)
+        remedy = (
+            "the density is zero or infinite there. If a zero means too little to detect, wrap the "
+            "distribution in ZeroCensored with a detection limit; for counts, use DirichletTreeMultinomial"
+        )
+        require(self._observed, value, value > 0, remedy, self.tree.leaves)
 
     def sufficient_statistics(self, value: Float[ArrayLike, "*rows leaves"]) -> Float[Array, "... entries"]:
         """The log proportion that goes with each natural parameter."""

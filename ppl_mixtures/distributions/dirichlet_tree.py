@@ -1,8 +1,8 @@
 """The Dirichlet tree, in its three notations."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any, ClassVar
+from typing import ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -14,12 +14,17 @@ from ppl_mixtures.distributions import careful, tree_density
 from ppl_mixtures.distributions.careful import Shares
 from ppl_mixtures.distributions.continuous import ContinuousFamily
 from ppl_mixtures.distributions.family import positive_vector
-from ppl_mixtures.distributions.parameters import as_named_vector, as_tree, as_vector
+from ppl_mixtures.distributions.mean_precision import concentration_from_logits, concentration_from_mean
+from ppl_mixtures.distributions.parameters import (
+    Named,
+    as_named_vector,
+    as_tree,
+    as_vector,
+    own_names,
+    require,
+)
 from ppl_mixtures.distributions.simplex import simplex, sums_to_one
 from ppl_mixtures.trees import Tree
-
-Named = ArrayLike | Sequence[Any] | Mapping[str, Any]
-"""An array with names along its last axis, or a dict from those names."""
 
 cascade = lru_cache(Tree.cascade)
 
@@ -28,6 +33,16 @@ class SimplexFamily(ContinuousFamily):
     """The law of a composition whose branch proportions are independent Dirichlets, in any notation."""
 
     support = simplex
+
+    def check_observed(self, value: Float[np.ndarray, "*rows leaves"]) -> None:
+        totals = value.sum(-1)
+        remedy = (
+            "a composition sums to 1, so divide each row of percentages or amounts by its sum; "
+            "for counts, use DirichletTreeMultinomial"
+        )
+        closed = sums_to_one(totals, value.shape[-1]) | np.isnan(totals)
+        require(f"The sum of a row at a {type(self).__name__} site", totals, closed, remedy)
+        super().check_observed(value)
 
     def _log_prob(self, value: Array) -> Array:
         """With validation off, rows are trusted to sum to 1, as in NumPyro: it saves a pass over them."""
@@ -100,6 +115,65 @@ class DirichletTree(SimplexFamily):
         self.concentration = as_named_vector(self._where("concentration"), concentration, self.tree.branches)
         super().__init__(validate_args=validate_args)
 
+    @classmethod
+    def from_logits(
+        cls, logits: Named, precision: Named, tree: Tree | str, *, validate_args: bool | None = None
+    ) -> Self:
+        """The distribution whose mean shares within each node are a softmax of `logits`.
+
+        Parameters
+        ----------
+        logits : array of shape (..., branches), or labelled by branch
+            One value for each of `tree.branches`. Only differences between siblings matter.
+        precision : float, or array of shape (..., nodes) or (..., 1), or labelled by node
+            The sum of the concentrations under each of `tree.nests` and then under the root, whose label is
+            "root". The larger it is, the closer the shares stay to their means.
+        tree : Tree or str
+            The tree, or its Newick text.
+        validate_args : bool, optional
+            Whether to check parameters and values. The default is NumPyro's setting.
+
+        Returns
+        -------
+        DirichletTree
+
+        Examples
+        --------
+        >>> DirichletTree.from_logits([0, 0, 1, 1], [4, 10], "((a,b)L,c);").concentration
+        array([2., 2., 5., 5.])
+        """
+        where = f"{cls.__name__}.from_logits"
+        tree = as_tree(f"{where}'s `tree`", tree)
+        return cls(
+            concentration_from_logits(where, logits, precision, tree), tree, validate_args=validate_args
+        )
+
+    @classmethod
+    def from_mean(
+        cls, mean: Named, precision: Named, tree: Tree | str, *, validate_args: bool | None = None
+    ) -> Self:
+        """The distribution with the given mean.
+
+        Parameters
+        ----------
+        mean : array of shape (..., leaves), or labelled by leaf
+            The mean share of each of `tree.leaves`. The shares are divided by their sum.
+        precision, tree, validate_args
+            As in `from_logits`.
+
+        Returns
+        -------
+        DirichletTree
+
+        Examples
+        --------
+        >>> DirichletTree.from_mean([0.125, 0.375, 0.5], 8, "((a,b)L,c);").concentration
+        array([2., 6., 4., 4.])
+        """
+        where = f"{cls.__name__}.from_mean"
+        tree = as_tree(f"{where}'s `tree`", tree)
+        return cls(concentration_from_mean(where, mean, precision, tree), tree, validate_args=validate_args)
+
     @property
     def branch_concentration(self) -> Float[AnyArray, "*batch branches"]:
         return self.concentration
@@ -157,11 +231,13 @@ class GeneralizedDirichlet(SimplexFamily):
     def __init__(
         self, concentration1: Named, concentration0: Named, *, validate_args: bool | None = None
     ) -> None:
-        self.concentration1 = as_vector(self._where("concentration1"), concentration1, at_least=1)
-        self.tree = cascade(self.concentration1.shape[-1] + 1)
-        self.concentration0 = as_named_vector(
-            self._where("concentration0"), concentration0, self.tree.leaves[:-1]
-        )
+        if names := own_names(concentration1) or own_names(concentration0):
+            self.tree = cascade((*names, "rest"))
+        else:
+            self.tree = cascade(as_vector(self._where("concentration1"), concentration1, 1).shape[-1] + 1)
+        sticks = self.tree.leaves[:-1]
+        self.concentration1 = as_named_vector(self._where("concentration1"), concentration1, sticks)
+        self.concentration0 = as_named_vector(self._where("concentration0"), concentration0, sticks)
         super().__init__(validate_args=validate_args)
 
     @property

@@ -8,14 +8,22 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray
 from numpyro.distributions import Distribution, constraints
 from numpyro.distributions.batch_util import promote_batch_shape
 
 from ppl_mixtures.arrays import AnyArray, is_traced
 from ppl_mixtures.blocks import Blocks
 from ppl_mixtures.distributions.careful import blocks_of
-from ppl_mixtures.distributions.parameters import as_floats, as_numbers, broadcast_shape, in_order, require
+from ppl_mixtures.distributions.parameters import (
+    Named,
+    as_floats,
+    as_named_numbers,
+    broadcast_shape,
+    require,
+    require_positive,
+)
+from ppl_mixtures.distributions.sites import may_fail_at_a_site
 from ppl_mixtures.trees import Tree
 
 positive_vector = constraints.independent(constraints.positive, 1)
@@ -40,13 +48,26 @@ class Family(Distribution):
                 )
         super().__init__(batch_shape, (len(self.tree.leaves),), validate_args=validate_args)
 
-    def log_prob(self, value: Float[ArrayLike, "*#batch leaves"], intermediates: None = None) -> Array:
+    def log_prob(self, value: Named, intermediates: None = None) -> Array:
         """The log density, which is -inf outside the support."""
         value = self._as_event("value", value)
         log_prob = self._log_prob(value)
+        if self._validate_args is not False and may_fail_at_a_site(value, log_prob):
+            self.check_observed(np.asarray(value))
         if self._validate_args and not is_traced(log_prob) and (np.asarray(log_prob) == -np.inf).any():
             self._validate_sample(np.asarray(value))  # NumPyro's warning
         return log_prob
+
+    def check_observed(self, value: Float[np.ndarray, "*rows leaves"]) -> None:
+        """Raises a ValueError, with the remedy, on the first entry that a model cannot be fitted to."""
+        where, parts = self._observed, self.tree.leaves
+        remedy = "mask its row with numpyro.handlers.mask, or drop it"
+        require(where, value, ~np.isnan(value), remedy, parts)
+        require(where, value, (value >= 0) & (value < np.inf), "make it finite and not negative", parts)
+
+    @property
+    def _observed(self) -> str:
+        return f"The value at a {type(self).__name__} site"
 
     def sample(self, key: PRNGKeyArray, sample_shape: Sequence[int] = ()) -> Array:
         """Draws of shape `sample_shape + batch_shape + event_shape`."""
@@ -71,8 +92,7 @@ class Family(Distribution):
                 raise RuntimeError("Cannot validate arguments inside jitted code.")
 
     def _check(self, name: str, value: np.ndarray) -> None:
-        valid = (value > 0) & (value < np.inf)
-        require(self._where(name), value, valid, "make it positive and finite", self._labels(name))
+        require_positive(self._where(name), value, self._labels(name))
 
     def _labels(self, name: str) -> Sequence[str]:
         """The names along a parameter's last axis, if it has any."""
@@ -122,12 +142,7 @@ class Family(Distribution):
         return f"{type(self).__name__}'s `{argument}`"
 
     def _as_event(self, argument: str, value: Any) -> AnyArray:
-        value = as_numbers(self._where(argument), in_order(value, self.tree.leaves))
-        if value.shape[-1:] != self.event_shape:
-            raise ValueError(
-                f"{self._where(argument)} has shape {value.shape}; "
-                f"give it a last axis of length {self.event_shape[0]}, one entry for each part."
-            )
+        value = as_named_numbers(self._where(argument), value, self.tree.leaves)
         shapes = {f"`{argument}`": value.shape[:-1], "its own": self._parameter_batch_shape()}
         broadcast_shape(type(self).__name__, shapes)
         return value

@@ -1,6 +1,6 @@
 """Laws of positive vectors: a Dirichlet tree for the direction, times an independent beta prime total."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import ClassVar
 
@@ -15,9 +15,16 @@ from ppl_mixtures.blocks import Blocks
 from ppl_mixtures.distributions import beta_prime, careful, tree_density
 from ppl_mixtures.distributions.careful import Shares
 from ppl_mixtures.distributions.continuous import ContinuousFamily
-from ppl_mixtures.distributions.dirichlet_tree import DirichletTree, Named
+from ppl_mixtures.distributions.dirichlet_tree import DirichletTree
 from ppl_mixtures.distributions.family import positive_vector
-from ppl_mixtures.distributions.parameters import as_floats, as_named_vector, as_tree, as_vector
+from ppl_mixtures.distributions.parameters import (
+    Named,
+    as_floats,
+    as_named_vector,
+    as_tree,
+    as_vector,
+    own_names,
+)
 from ppl_mixtures.trees import Tree
 
 flat = lru_cache(Tree.flat)
@@ -144,10 +151,9 @@ class InvertedBetaLiouville(LiouvilleFamily):
         validate_args: bool | None = None,
     ) -> None:
         where = self._where
-        if tree is None and isinstance(concentration, Mapping):
-            tree = Tree.flat(concentration)
-        elif tree is None:
-            tree = flat(as_vector(where("concentration"), concentration, at_least=2).shape[-1])
+        if tree is None:
+            names = own_names(concentration) or own_names(units)
+            tree = flat(names or as_vector(where("concentration"), concentration, at_least=2).shape[-1])
         self.tree = as_tree(where("tree"), tree)
         self.concentration = as_named_vector(where("concentration"), concentration, self.tree.branches)
         self.alpha = as_floats(where("alpha"), alpha)
@@ -181,8 +187,10 @@ class InvertedDirichlet(LiouvilleFamily):
     units = None
 
     def __init__(self, concentration: Named, *, validate_args: bool | None = None) -> None:
-        self.concentration = as_vector(self._where("concentration"), concentration, at_least=3)
-        self.tree = flat(self.concentration.shape[-1] - 1)
+        where, names = self._where("concentration"), own_names(concentration)
+        values = as_named_vector(where, concentration, names) if names else concentration
+        self.concentration = as_vector(where, values, at_least=3)
+        self.tree = flat(names[:-1] if names else self.concentration.shape[-1] - 1)
         super().__init__(validate_args=validate_args)
 
     @property

@@ -7,14 +7,22 @@ from typing import Any, ClassVar
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray
 from numpyro.distributions import CategoricalLogits, CategoricalProbs, Distribution, constraints
 from numpyro.distributions.batch_util import promote_batch_shape
 
-from ppl_mixtures.arrays import is_traced, safe_log
+from ppl_mixtures.arrays import AnyArray, is_traced, safe_log
 from ppl_mixtures.distributions.family import Family, compiled_sampler
 from ppl_mixtures.distributions.logsumexp import weighted_logsumexp
-from ppl_mixtures.distributions.parameters import as_numbers, as_vector, broadcast_shape, in_order, require
+from ppl_mixtures.distributions.parameters import (
+    Named,
+    as_named_numbers,
+    as_numbers,
+    as_vector,
+    broadcast_shape,
+    require,
+)
+from ppl_mixtures.distributions.sites import may_fail_at_a_site
 
 _WEIGHTS = "Mixture's `weights`"
 
@@ -74,21 +82,32 @@ class Mixture(Distribution):
         """Where the components lie in an array of events."""
         return -1 - self.event_dim
 
-    def _component_densities(self, value: Any) -> Array:
-        law = self.components
-        value = in_order(value, law.tree.leaves) if isinstance(law, Family) else value
-        value = as_numbers("Mixture's `value`", value)
-        if isinstance(law, Family) and value.shape[-1:] != self.event_shape:
-            law._as_event("value", value)  # raises, before an extra axis obscures the shape
-        return law.log_prob(value[(..., None) + (slice(None),) * self.event_dim])
+    def _as_event(self, value: Named) -> AnyArray:
+        """The value as an array, with its labels matched to the leaves of the components' tree."""
+        inner = self.components
+        while inner is not None and not isinstance(inner, Family):
+            wrapped = (getattr(inner, name, None) for name in ("base", "base_dist", "components"))
+            inner = next((each for each in wrapped if each is not None), None)
+        if inner is None:
+            return as_numbers("Mixture's `value`", value)
+        return as_named_numbers("Mixture's `value`", value, inner.tree.leaves)
 
-    def component_log_probs(self, value: ArrayLike) -> Float[Array, "*batch components"]:
+    def _component_densities(self, value: AnyArray) -> Array:
+        return self.components.log_prob(value[(..., None) + (slice(None),) * self.event_dim])
+
+    def component_log_probs(self, value: Named) -> Float[Array, "*batch components"]:
         """`log(weight) + log p(value)` for each component. Their softmax is the responsibilities."""
-        return _joint(self.weights, self._component_densities(value))
+        return _joint(self.weights, self._component_densities(self._as_event(value)))
 
-    def log_prob(self, value: ArrayLike, intermediates: Any = None) -> Float[Array, "*batch"]:
+    def log_prob(self, value: Named, intermediates: Any = None) -> Float[Array, "*batch"]:
         """The log density. A component with no weight, or no density there, leaves gradients finite."""
-        return _marginal(self.weights, self._component_densities(value))
+        value = self._as_event(value)
+        log_prob = _marginal(self.weights, self._component_densities(value))
+        checked = isinstance(self.components, Family) and self._validate_args is not False
+        if checked and may_fail_at_a_site(value, log_prob):
+            first = self.components.map_batch(lambda array, axis: array.take(0, axis))
+            first.check_observed(np.asarray(value))
+        return log_prob
 
     def sample(self, key: PRNGKeyArray, sample_shape: Sequence[int] = ()) -> Array:
         return self.sample_with_intermediates(key, sample_shape)[0]

@@ -1,6 +1,6 @@
 """Counts whose probabilities follow a Dirichlet tree."""
 
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -8,12 +8,20 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 from numpyro.distributions import constraints
 
-from ppl_mixtures.arrays import AnyArray
+from ppl_mixtures.arrays import AnyArray, is_traced
 from ppl_mixtures.blocks import centered
 from ppl_mixtures.blocks.sampling import sample_multinomial
-from ppl_mixtures.distributions.dirichlet_tree import DirichletTree, Named
+from ppl_mixtures.distributions.dirichlet_tree import DirichletTree
 from ppl_mixtures.distributions.family import Family, compiled_sampler, positive_vector
-from ppl_mixtures.distributions.parameters import as_named_vector, as_numbers, as_tree, require
+from ppl_mixtures.distributions.mean_precision import concentration_from_logits, concentration_from_mean
+from ppl_mixtures.distributions.parameters import (
+    Named,
+    Numbers,
+    as_named_vector,
+    as_numbers,
+    as_tree,
+    require,
+)
 from ppl_mixtures.trees import Tree
 
 
@@ -48,7 +56,7 @@ class DirichletTreeMultinomial(Family):
         self,
         concentration: Named,
         tree: Tree | str,
-        total_count: ArrayLike = 1,
+        total_count: Numbers = 1,
         *,
         validate_args: bool | None = None,
     ) -> None:
@@ -56,6 +64,47 @@ class DirichletTreeMultinomial(Family):
         self.concentration = as_named_vector(self._where("concentration"), concentration, self.tree.branches)
         self.total_count = as_numbers(self._where("total_count"), total_count)
         super().__init__(validate_args=validate_args)
+
+    @classmethod
+    def from_logits(
+        cls,
+        logits: Named,
+        precision: Named,
+        tree: Tree | str,
+        total_count: Numbers = 1,
+        *,
+        validate_args: bool | None = None,
+    ) -> Self:
+        """Counts whose probabilities follow `DirichletTree.from_logits(logits, precision, tree)`."""
+        where = f"{cls.__name__}.from_logits"
+        tree = as_tree(f"{where}'s `tree`", tree)
+        concentration = concentration_from_logits(where, logits, precision, tree)
+        return cls(concentration, tree, total_count, validate_args=validate_args)
+
+    @classmethod
+    def from_mean(
+        cls,
+        mean: Named,
+        precision: Named,
+        tree: Tree | str,
+        total_count: Numbers = 1,
+        *,
+        validate_args: bool | None = None,
+    ) -> Self:
+        """Counts whose probabilities follow `DirichletTree.from_mean(mean, precision, tree)`."""
+        where = f"{cls.__name__}.from_mean"
+        tree = as_tree(f"{where}'s `tree`", tree)
+        concentration = concentration_from_mean(where, mean, precision, tree)
+        return cls(concentration, tree, total_count, validate_args=validate_args)
+
+    def check_observed(self, value: Float[np.ndarray, "*rows leaves"]) -> None:
+        super().check_observed(value)
+        remedy = "give the counts themselves; for proportions, use DirichletTree"
+        require(self._observed, value, value % 1 == 0, remedy, self.tree.leaves)
+        if not is_traced(self.total_count):
+            totals, expected = np.broadcast_arrays(value.sum(-1), self.total_count)
+            remedy = "it must equal `total_count`, so pass total_count=counts.sum(-1)"
+            require(f"The sum of a row at a {type(self).__name__} site", totals, totals == expected, remedy)
 
     def _check(self, name: str, value: np.ndarray) -> None:
         if name != "total_count":

@@ -4,11 +4,19 @@ import re
 
 import jax
 import numpy as np
+import numpyro
+import numpyro.distributions as dist
 import pandas as pd
 import pytest
 from numpy import inf, nan
+from numpy.testing import assert_allclose
+from numpyro.infer import MCMC, NUTS
+from numpyro.infer.util import log_density
+from scipy.special import softmax
 
+from ppl_mixtures import ZeroCensored
 from ppl_mixtures import distributions as ppm
+from tests.distributions import oracles
 from tests.distributions.oracles import FOUR, FOUR_CONCENTRATION
 
 LAW = ppm.DirichletTree(FOUR_CONCENTRATION, FOUR)
@@ -20,7 +28,14 @@ MISTAKES = {
     ),
     "is inf at index [0] ('x1')": lambda: ppm.DirichletTree([inf, 1, 1, 1, 1, 1], FOUR),
     "has shape (4,); give it a last axis of length 6": lambda: ppm.DirichletTree([1] * 4, FOUR),
-    "lacks 'b' and has the unknown names 'c'": lambda: ppm.DirichletTree({"a": 1, "c": 1}, "(a,b);"),
+    "lacks the columns 'b'": lambda: ppm.DirichletTree({"a": 1, "c": 1}, "(a,b);"),
+    "has the keys 'a', 'b'; give one": lambda: ppm.DirichletTree({"a": 1, "b": 1}, "(x1,x2);"),
+    "`logits` is nan at index [1] ('b')": lambda: ppm.DirichletTree.from_logits([0, nan], 1, "(a,b);"),
+    "`mean` is 0.0 at index [0] ('a')": lambda: ppm.DirichletTree.from_mean([0, 1], 1, "(a,b);"),
+    "`precision` is -1.0 at index [2] ('root')": lambda: ppm.DirichletTree.from_mean(
+        [1] * 4, [1, 1, -1], FOUR
+    ),
+    "pass precision[..., None]": lambda: ppm.DirichletTree.from_mean(np.ones((5, 4)), np.ones(5), FOUR),
     "`concentration` got the batch shapes": lambda: ppm.DirichletTree(
         {"a": [1, 1], "b": [1, 1, 1]}, "(a,b);"
     ),
@@ -76,11 +91,105 @@ def test_numpy_parameters_keep_their_digits():
     assert ppm.NestedDirichlet(a, a[:1], "((a,b),c);").branch_concentration.tolist() == [*a, a[0]]
 
 
-def test_labelled_columns_are_matched_by_name():
-    table = pd.DataFrame([[0.4, 0.3, 0.2, 0.1]], columns=FOUR.leaves[::-1])
-    shuffled = ppm.DirichletTree(pd.Series(FOUR_CONCENTRATION, FOUR.branches)[::-1], FOUR)
-    for law in shuffled, ppm.Mixture([1, 1], TWO):
-        assert float(law.log_prob(table)[0]) == pytest.approx(3.22253, abs=1e-4)
+NAMED = pd.Series([2.0, 3, 4], ["sand", "silt", "clay"])
+SOIL = ppm.DirichletTree(np.stack([NAMED, NAMED + 1]), "(sand,silt,clay);")
+
+
+@pytest.mark.parametrize(
+    "distribution",
+    [
+        ppm.DirichletTree(NAMED[::-1], SOIL.tree),
+        IBL(NAMED, 2, 3),
+        ppm.InvertedDirichlet({**NAMED, "divisor": 2}),
+        ppm.Mixture([1, 2], SOIL),
+        ppm.Mixture([1, 2], SOIL.mask(np.array([True, True]))),
+        ppm.Mixture([1, 2], ZeroCensored(SOIL, 0.01)),
+    ],
+)
+def test_labels_are_matched_by_name_or_refused(distribution):
+    row = pd.Series([0.5, 0.3, 0.2], ["Clay", "Silt", "Sand"])
+    expected = distribution.log_prob(np.array([0.2, 0.3, 0.5]))
+    for value in row, row.to_dict(), row.to_frame().T, row.to_frame().T.astype("Float64"):
+        assert_allclose(distribution.log_prob(value), expected, atol=1e-5)
+    with pytest.raises(ValueError, match="lacks the columns 'clay'"):
+        distribution.log_prob(row.rename({"Clay": "mud"}))
+
+
+def test_labelled_parameters_are_matched_to_each_other():
+    assert ppm.DirichletTree(NAMED[::-1], SOIL.tree).concentration.tolist() == [2, 3, 4]
+    assert ppm.GeneralizedDirichlet(NAMED, NAMED[::-1]).concentration0.tolist() == [2, 3, 4]
+    assert IBL(NAMED, 1, 1, units=NAMED[::-1]).units.tolist() == [2, 3, 4]
+
+
+def model_of(build, x, mask=True):
+    def model():
+        size = numpyro.sample("size", dist.LogNormal())
+        with numpyro.plate("rows", len(x)), numpyro.handlers.mask(mask=mask):
+            numpyro.sample("x", build(size * np.ones(3)), obs=np.array(x))
+
+    return model
+
+
+def plain(a):
+    return ppm.DirichletTree(a, SOIL.tree)
+
+
+def mixed(a):
+    return ppm.Mixture([1, 1], plain(a * np.array([[1], [2]])))
+
+
+def counted(a):
+    return ppm.DirichletTreeMultinomial(a, SOIL.tree)
+
+
+@pytest.mark.parametrize(
+    ("build", "row", "message"),
+    [
+        (plain, [0, 0.4, 0.6], r"is 0.0 at index \[0, 0\] \('sand'\).*ZeroCensored"),
+        (mixed, [0.4, 0, 0.6], r"is 0.0 at index \[0, 1\] \('silt'\).*ZeroCensored"),
+        (lambda a: IBL(a, 2, 2), [0, 4, 6], "ZeroCensored"),
+        (plain, [20, 30, 50], "is 100 at index .*divide each row"),
+        (plain, [nan, 0.5, 0.5], "mask its row"),
+        (counted, [0.2, 0.3, 0.5], "for proportions, use DirichletTree"),
+        (counted, [2, 3, 5], "pass total_count=counts.sum"),
+    ],
+)
+def test_data_that_a_site_cannot_take_get_the_remedy(build, row, message):
+    def potential(size):
+        return log_density(model_of(build, [row, row]), (), {}, {"size": size})[0]
+
+    with pytest.raises(ValueError, match=message):
+        jax.eval_shape(potential, 2.0)
+
+
+def test_the_remedy_comes_from_a_sampler_and_masked_rows_need_none():
+    x = [[0.2, 0.3, 0.5], [0, 0.4, 0.6]]
+    with pytest.raises(ValueError, match="ZeroCensored"):
+        MCMC(NUTS(model_of(plain, x)), num_warmup=1, num_samples=1).run(jax.random.key(0))
+    assert np.isfinite(log_density(model_of(plain, x, np.array([True, False])), (), {}, {"size": 2.0})[0])
+    assert np.isfinite(log_density(model_of(plain, x), (), {}, {"size": 1.0})[0])
+
+
+@pytest.mark.parametrize("tree", [SOIL.tree, oracles.random_tree(np.random.default_rng(0), 9)])
+def test_mean_and_precision(tree):
+    rng, nodes = np.random.default_rng(0), oracles.children(tree)
+    logits, precision = rng.normal(size=(5, len(tree.branches))) + 900, rng.uniform(1, 9, (5, len(nodes)))
+    known = ppm.DirichletTree.from_logits(logits, precision, tree)
+    for node, branches in enumerate(nodes):
+        assert_allclose(
+            known.concentration[:, branches], softmax(logits[:, branches], 1) * precision[:, [node]]
+        )
+
+    @jax.jit
+    def traced(logits, mean, precision):
+        counts = ppm.DirichletTreeMultinomial
+        return counts.from_logits(logits, precision, tree, 7), counts.from_mean(mean, precision, tree, 7)
+
+    for counts in traced(logits, 100 * known.mean, precision):
+        assert_allclose(counts.concentration, known.concentration, rtol=1e-3)
+        assert counts.total_count == 7
+    by_name = dict(zip(["root", *tree.nests[::-1]], precision.T[::-1], strict=True))
+    assert_allclose(ppm.DirichletTree.from_logits(logits, by_name, tree).concentration, known.concentration)
 
 
 def test_integers_are_read_as_floats():
