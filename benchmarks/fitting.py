@@ -17,9 +17,9 @@ from sklearn.mixture import GaussianMixture
 
 import ppl_mixtures as ppm
 from benchmarks.report import print_table
-from ppl_mixtures.inference.rows import Rows
-from ppl_mixtures.inference.sweep import summarize
-from ppl_mixtures.inference.threads import serial_products
+from ppl_mixtures.fitting.e_step import e_step
+from ppl_mixtures.fitting.rows import Rows
+from ppl_mixtures.parallel.threads import worker_threads
 from tests.simulation import separated
 
 SEEDS = range(3000, 3010)
@@ -90,9 +90,9 @@ def million_rows():
     peer = GaussianMixture(20, covariance_type="diag", random_state=0, tol=0, warm_start=True).fit(
         logs[:5000]
     )
-    rows = Rows(fit._fit.family, x)
-    with serial_products():
-        ours, _ = seconds(lambda: summarize(rows, fit._fit.parameters))
+    rows = Rows(fit.result_.family, x)
+    with worker_threads():
+        ours, _ = seconds(lambda: e_step(rows, fit.result_.parameters))
     short, long = (seconds(lambda n=n: peer.set_params(max_iter=n).fit(logs), 1)[0] for n in (1, 4))
     yield line(
         "one pass, 1,000,000 x 50, 20 components", "one scikit-learn iteration", ours, (long - short) / 3

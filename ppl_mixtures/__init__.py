@@ -1,7 +1,7 @@
 """Bayesian modelling of proportions, counts and positive vectors, for NumPyro."""
 
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ppl_mixtures import distributions
 from ppl_mixtures.distributions import *  # noqa: F403
@@ -9,20 +9,47 @@ from ppl_mixtures.distributions.censored import ZeroCensored
 from ppl_mixtures.exceptions import TableWarning
 from ppl_mixtures.trees import Tree
 
-# These load on first use, and with them scikit-learn, pandas, ArviZ and matplotlib.
+# The other names load on first use, and with them scikit-learn, pandas, ArviZ and matplotlib.
+if TYPE_CHECKING:
+    from ppl_mixtures import closed_form, datasets, models, plots
+    from ppl_mixtures.estimators import (
+        DirichletTreeMultinomialMixture,
+        InvertedBetaLiouvilleMixture,
+        MixtureClassifier,
+        NestedDirichletMixture,
+        TreeFeatures,
+    )
+    from ppl_mixtures.families import Prior
+    from ppl_mixtures.loading import load
+
 _MODULES = ("closed_form", "datasets", "models", "plots")
 _HOMES = {
     "DirichletTreeMultinomialMixture": "estimators",
     "InvertedBetaLiouvilleMixture": "estimators",
     "MixtureClassifier": "estimators",
     "NestedDirichletMixture": "estimators",
-    "Prior": "inference.prior",
+    "Prior": "families",
     "TreeFeatures": "estimators",
-    "load": "estimators",
+    "load": "loading",
 }
 
-__all__ = ["TableWarning", "Tree", "ZeroCensored"]
-__all__ += [*distributions.__all__, *_MODULES, *_HOMES]
+__all__ = [
+    "DirichletTreeMultinomialMixture",
+    "InvertedBetaLiouvilleMixture",
+    "MixtureClassifier",
+    "NestedDirichletMixture",
+    "Prior",
+    "TableWarning",
+    "Tree",
+    "TreeFeatures",
+    "ZeroCensored",
+    "closed_form",
+    "datasets",
+    "load",
+    "models",
+    "plots",
+]
+__all__ += distributions.__all__
 
 
 def __getattr__(name: str) -> Any:

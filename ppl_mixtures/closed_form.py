@@ -11,9 +11,13 @@ GammaFactor(shape=array([[16., 11.]]), rate=array([[13.,  6.]]))
 """
 
 from ppl_mixtures.blocks import Blocks
-from ppl_mixtures.blocks.variational import GammaFactor, expected_log_constant, update_concentration
-from ppl_mixtures.inference.closed_form import update_scale
-from ppl_mixtures.inference.update import update_weights
+from ppl_mixtures.blocks.variational import (
+    GammaFactor,
+    expected_log_constant,
+    update_concentration,
+    update_scale,
+)
+from ppl_mixtures.fitting.variational import update_weights
 
 __all__ = [
     "Blocks",

@@ -6,7 +6,6 @@ equal terms, so all that matters is how many rows have each count in each slot.
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -15,6 +14,7 @@ from scipy.special import digamma, gammaln
 from ppl_mixtures.arrays import sum_by_index, trigamma
 from ppl_mixtures.blocks.dirichlet import Blocks
 from ppl_mixtures.blocks.newton import MAX_CONCENTRATION, MIN_CONCENTRATION, Curvature, Entries, PerBlock
+from ppl_mixtures.blocks.priors import SitePrior
 
 PerCell = Float[np.ndarray, "components cells"]
 
@@ -22,12 +22,6 @@ LARGE = 1e5
 """From here on, differences of the gamma function come from Stirling's series, which does not cancel."""
 LEAST_INFORMATION = 0.25
 """On a log concentration that the rows say nothing about: that of a prior with a standard deviation of 2."""
-
-
-class Prior(Protocol):
-    def log_kernel(self, a: np.ndarray) -> np.ndarray: ...
-    def slope(self, a: np.ndarray) -> np.ndarray: ...
-    def bend(self, a: np.ndarray) -> np.ndarray: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,27 +44,29 @@ class Cells:
         entries, totals = self._by_slot(a, tallies, 1)
         return entries - self.blocks.spread(totals)
 
-    def information(self, a: Entries, tallies: PerCell, prior: Prior) -> Curvature:
+    def information(self, a: Entries, tallies: PerCell, prior: SitePrior) -> Curvature:
         """The observed information at a mode, in the form of `newton.Curvature`."""
-        diagonal, z = self._bends(a, tallies, prior)
+        diagonal, z = self._curvature(a, tallies, prior)
         diagonal = np.maximum(diagonal, LEAST_INFORMATION)
         slack = 1 - z * self.blocks.total(a**2 / diagonal)
         least = LEAST_INFORMATION / self.blocks.total(diagonal)
         return Curvature(self.blocks, diagonal / a**2, z, np.maximum(slack, least))
 
-    def improve(self, a: Entries, tallies: PerCell, prior: Prior, steps: int, reach: float = 1.0) -> Entries:
+    def improve(
+        self, a: Entries, tallies: PerCell, prior: SitePrior, steps: int, step_size: float = 1.0
+    ) -> Entries:
         """Newton steps in `log a`. The posterior is not concave, so each block's step is checked."""
         blocks = self.blocks
 
-        def height(a: Entries) -> PerBlock:
-            return self.log_likelihood(a, tallies) + blocks.total(prior.log_kernel(a))
+        def objective(a: Entries) -> PerBlock:
+            return self.log_likelihood(a, tallies) + blocks.total(prior.log_density(a))
 
-        here = height(a)
+        here = objective(a)
         for _ in range(steps):
-            step = reach * self._newton_step(a, tallies, prior)
+            step = step_size * self._newton_step(a, tallies, prior)
             for _ in range(4):
                 trial = np.clip(a * np.exp(step), MIN_CONCENTRATION, MAX_CONCENTRATION)
-                there = height(trial)
+                there = objective(trial)
                 if not (fell := there < here - 1e-6).any():
                     break
                 step = np.where(blocks.spread(fell), step / 4, step)
@@ -80,22 +76,23 @@ class Cells:
                 break
         return a
 
-    def _newton_step(self, a: Entries, tallies: PerCell, prior: Prior) -> Entries:
+    def _newton_step(self, a: Entries, tallies: PerCell, prior: SitePrior) -> Entries:
         blocks = self.blocks
-        slope = a * self.gradient(a, tallies) + prior.slope(a)
-        diagonal, z = self._bends(a, tallies, prior)
-        diagonal = np.maximum(diagonal, 0) + np.maximum(-slope, 0) + 1e-12
+        gradient = a * self.gradient(a, tallies) + prior.gradient(a)
+        diagonal, z = self._curvature(a, tallies, prior)
+        diagonal = np.maximum(diagonal, 0) + np.maximum(-gradient, 0) + 1e-12
         # Sherman-Morrison's shared term moves the block's precision, which may be nearly free or run away.
         share = a / diagonal
-        push = z * blocks.total(share * slope)
+        push = z * blocks.total(share * gradient)
         slack = 1 - z * blocks.total(share * a)
         limit = np.abs(push) * blocks.total(share * a) / blocks.total(a)
         shared = push / np.maximum(np.maximum(slack, limit), 1e-300)
-        return np.clip(slope / diagonal + share * blocks.spread(shared), -2, 2)
+        return np.clip(gradient / diagonal + share * blocks.spread(shared), -2, 2)
 
-    def _bends(self, a: Entries, tallies: PerCell, prior: Prior) -> "_Bends":
+    def _curvature(self, a: Entries, tallies: PerCell, prior: SitePrior) -> tuple[Entries, PerBlock]:
+        """`a^2` times the diagonal of minus the Hessian in `a`, and the term that each block shares."""
         entries, totals = self._by_slot(a, tallies, 2)
-        return _Bends(prior.bend(a) - a**2 * entries, -totals)
+        return prior.curvature(a) + prior.gradient(a) - a**2 * entries, -totals
 
     def _by_slot(self, a: Entries, tallies: PerCell, order: int) -> tuple[Entries, PerBlock]:
         sums = sum_by_index(tallies * self._rising(a, order), self.slot, a.shape[1] + self.blocks.size)
@@ -111,11 +108,6 @@ class Cells:
             large = x > LARGE
             values[large] = _stirling(x[large], np.broadcast_to(self.count, x.shape)[large], order)
         return values
-
-
-class _Bends(NamedTuple):
-    diagonal: Entries
-    z: PerBlock
 
 
 def _stirling(x: np.ndarray, c: np.ndarray, order: int) -> np.ndarray:

@@ -8,28 +8,22 @@ maximises the concave function
 whose Hessian in each block is `z - diag(q)`, with `q = n trigamma(a) + shape / a^2`, `z = n trigamma(A)`.
 """
 
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
 from ppl_mixtures.arrays import trigamma
 from ppl_mixtures.blocks.dirichlet import Blocks
+from ppl_mixtures.blocks.priors import GammaPrior
 
 Entries = Float[np.ndarray, "components entries"]
 PerBlock = Float[np.ndarray, "components blocks"]
-Counts = Float[np.ndarray, " components"]
+PerComponent = Float[np.ndarray, " components"]
 
 MAX_CONCENTRATION = 1e12
 """Past this, float64 cannot tell a block's spread from rounding error."""
 MIN_CONCENTRATION = 1e-8
-
-
-class GammaPrior(Protocol):
-    @property
-    def shape(self) -> float: ...
-    @property
-    def rate(self) -> float: ...
 
 
 class Curvature(NamedTuple):
@@ -42,7 +36,7 @@ class Curvature(NamedTuple):
     """`1 - z sum(1 / q)`, positive but for rounding."""
 
     @classmethod
-    def at(cls, blocks: Blocks, a: Entries, n: Counts, prior: GammaPrior) -> "Curvature":
+    def at(cls, blocks: Blocks, a: Entries, n: PerComponent, prior: GammaPrior) -> "Curvature":
         q = n[:, None] * trigamma(a) + prior.shape / a**2
         z = n[:, None] * trigamma(blocks.total(a))
         return cls(blocks, q, z, np.maximum(1 - z * blocks.total(1 / q), 1e-15))
@@ -55,17 +49,17 @@ class Curvature(NamedTuple):
         return self.blocks.total(np.log(self.q)) + np.log(self.slack)
 
 
-def expected_sums(blocks: Blocks, a: Entries, n: Counts, prior: GammaPrior) -> Entries:
+def expected_sums(blocks: Blocks, a: Entries, n: PerComponent, prior: GammaPrior) -> Entries:
     """The sums at which `a` is the mode. The gradient of Phi is `S` minus these."""
     return n[:, None] * blocks.mean_log(a) - prior.shape / a + prior.rate
 
 
-def log_likelihood(blocks: Blocks, a: Entries, n: Counts, sums: Entries) -> PerBlock:
+def log_likelihood(blocks: Blocks, a: Entries, n: PerComponent, sums: Entries) -> PerBlock:
     """`sum(S a) - n lB(a)`: the rows' log likelihood but for a term that no tree or parameter changes."""
     return blocks.total(sums * a) - n[:, None] * blocks.log_normalizer(a)
 
 
-def rough_mode(blocks: Blocks, n: Counts, sums: Entries) -> Entries:
+def rough_mode(blocks: Blocks, n: PerComponent, sums: Entries) -> Entries:
     """The maximum-likelihood point if `digamma(a)` were `log(a - 1/2)`."""
     typical = np.exp(sums / n[:, None])
     freedom = blocks.total(np.ones(sums.shape[-1])) - 1
@@ -73,7 +67,12 @@ def rough_mode(blocks: Blocks, n: Counts, sums: Entries) -> Entries:
 
 
 def mode(
-    blocks: Blocks, n: Counts, sums: Entries, prior: GammaPrior, start: Entries | None = None, steps: int = 60
+    blocks: Blocks,
+    n: PerComponent,
+    sums: Entries,
+    prior: GammaPrior,
+    start: Entries | None = None,
+    steps: int = 60,
 ) -> Entries:
     """Maximises Phi by Newton's method. Each block's step is cut so that no entry loses over 90%."""
     a = rough_mode(blocks, n, sums) if start is None else start

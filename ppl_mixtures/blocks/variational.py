@@ -11,7 +11,8 @@ from scipy.special import digamma, gammaln
 
 from ppl_mixtures.arrays import trigamma
 from ppl_mixtures.blocks.dirichlet import Blocks
-from ppl_mixtures.blocks.newton import Counts, Entries, GammaPrior, PerBlock
+from ppl_mixtures.blocks.newton import Entries, PerBlock, PerComponent
+from ppl_mixtures.blocks.priors import GammaPrior
 
 
 class GammaFactor(NamedTuple):
@@ -41,6 +42,12 @@ class GammaFactor(NamedTuple):
         )
 
 
+def factor_at_mode(blocks: Blocks, a: Entries, n: PerComponent, prior: GammaPrior) -> GammaFactor:
+    """The factors with the means `a`, and the shapes that the first-order update gives them for `n` rows."""
+    shape = prior.shape - n[:, None] * a * blocks.mean_log(a)
+    return GammaFactor(shape, shape / a)
+
+
 def expected_log_constant(blocks: Blocks, factor: GammaFactor, order: int = 1) -> PerBlock:
     """`R`, the expansion in `log a` of `E[-lB(a)]`, which has no closed form.
 
@@ -58,7 +65,7 @@ def expected_log_constant(blocks: Blocks, factor: GammaFactor, order: int = 1) -
 
 
 def update_concentration(
-    blocks: Blocks, factor: GammaFactor, n: Counts, sums: Entries, prior: GammaPrior, order: int = 1
+    blocks: Blocks, factor: GammaFactor, n: PerComponent, sums: Entries, prior: GammaPrior, order: int = 1
 ) -> GammaFactor:
     """The next factors, from `n` rows whose log proportions add up to `sums`.
 
@@ -73,3 +80,18 @@ def update_concentration(
         corrected = slope + blocks.spread(trigamma(blocks.total(a))) * others
         slope = np.where(corrected > 0, corrected, slope)
     return GammaFactor(prior.shape + n[:, None] * a * slope, prior.rate - sums)
+
+
+def update_scale(
+    n: PerComponent,
+    alpha: PerComponent,
+    beta: PerComponent,
+    inverse_sums: PerComponent,
+    prior_shape: float,
+    prior_rate: float,
+) -> GammaFactor:
+    """The factor of an Inverted Beta-Liouville scale, from the tangent to `log(scale + total)` at its mean.
+
+    `u = u0 + n beta` and `v = v0 + (alpha + beta) inverse_sums`, which adds up `r / (scale + total)`.
+    """
+    return GammaFactor(prior_shape + n * beta, prior_rate + (alpha + beta) * inverse_sums)

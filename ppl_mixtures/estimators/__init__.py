@@ -4,7 +4,6 @@ from ppl_mixtures.estimators.classifier import MixtureClassifier
 from ppl_mixtures.estimators.counts import DirichletTreeMultinomialMixture
 from ppl_mixtures.estimators.features import TreeFeatures
 from ppl_mixtures.estimators.mixtures import InvertedBetaLiouvilleMixture, NestedDirichletMixture
-from ppl_mixtures.estimators.saving import load
 
 __all__ = [
     "DirichletTreeMultinomialMixture",
@@ -12,5 +11,4 @@ __all__ = [
     "MixtureClassifier",
     "NestedDirichletMixture",
     "TreeFeatures",
-    "load",
 ]

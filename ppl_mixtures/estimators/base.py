@@ -1,196 +1,267 @@
 """The estimator that every family shares."""
 
-import os
 import warnings
-from dataclasses import replace
-from typing import Any, ClassVar, Self
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, DensityMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags, check_random_state
 
-from ppl_mixtures.estimators.display import DisplayedMixture
-from ppl_mixtures.estimators.hierarchy import HierarchicalMixture
+from ppl_mixtures import storage
+from ppl_mixtures.aliases import PathLike, Seed, TableLike, TreeLike
+from ppl_mixtures.estimators import hierarchies, posterior, saving
+from ppl_mixtures.estimators.display import summary_html
+from ppl_mixtures.estimators.fitted import FittedMixture
 from ppl_mixtures.estimators.progress import Progress
-from ppl_mixtures.estimators.record import Record
 from ppl_mixtures.estimators.settings import (
     CRITERIA,
     component_count,
+    effective_weights,
     first_tree,
     is_word,
     one_of,
+    read_n_jobs,
     read_plan,
-    read_prior,
 )
-from ppl_mixtures.estimators.survey import detection_limits, survey, weak_prior
-from ppl_mixtures.inference.family import Family
-from ppl_mixtures.inference.place import Place
-from ppl_mixtures.inference.rows import rows_of
-from ppl_mixtures.inference.threads import serial_products
-from ppl_mixtures.selection.collapse import tied_blocks
-from ppl_mixtures.selection.criteria import half_bic, message_length, tree_length
-from ppl_mixtures.selection.fitting import Outcome, Plan, fit_mixture, polish
-from ppl_mixtures.selection.search import Search
-from ppl_mixtures.tables import Columns, Table, check_fit_table, read_weights
+from ppl_mixtures.families import Family, Prior
+from ppl_mixtures.fitting.rows import Rows
+from ppl_mixtures.parallel.sharding import Sharding
+from ppl_mixtures.parallel.threads import worker_threads
+from ppl_mixtures.result import FitResult, Summary
+from ppl_mixtures.search.criteria import Learned, half_bic, message_length
+from ppl_mixtures.search.fit import Outcome, Plan, fit_mixture, polish
+from ppl_mixtures.search.sample import draw_rows
+from ppl_mixtures.search.search import Search
+from ppl_mixtures.tables import Table, read_weights
 from ppl_mixtures.trees import Tree
 
+Method = Literal["variational", "em", "closed_form"]
+CriterionName = Literal["message_length", "bic"]
+PriorLike = Literal["weak"] | Prior | None
+ComponentCount = int | Literal["auto"]
 
-class BaseMixture(DisplayedMixture, HierarchicalMixture, DensityMixin, BaseEstimator):
-    """Reads the table and the settings, runs the search, and keeps the record."""
 
-    _composition: ClassVar[bool]
+class Problem(NamedTuple):
+    """A table that has been read and checked, and the family from which its search starts."""
 
-    n_components: int | str
-    tree: Any
-    prior: Any
-    detection_limit: Any
-    criterion: str
-    max_components: int
-    warm_start: bool
-    progress: bool | None
+    table: Table
+    weights: np.ndarray | None
+    family: Family
+    n_zeros: int
+
+
+class BaseMixture(FittedMixture, DensityMixin, BaseEstimator, ABC):
+    """Reads the table and the settings, runs the search, and keeps the result."""
+
+    family_type: ClassVar[type[Family]]
+
+    # A family without closed-form updates has no arguments for these.
+    method: Method = "variational"
+    annealing: Sequence[float] | None = None
+    order: Literal[1, 2] = 1
+
+    def __init__(
+        self,
+        n_components: ComponentCount = "auto",
+        *,
+        tree: TreeLike = "learn",
+        prior: PriorLike = "weak",
+        criterion: CriterionName = "message_length",
+        max_components: int = 50,
+        n_init: int = 1,
+        tol: float = 1e-4,
+        max_iter: int | None = None,
+        warm_start: bool = False,
+        progress: bool | None = None,
+        n_jobs: int | None = None,
+        random_state: Seed = None,
+    ) -> None:
+        self.n_components, self.tree, self.prior = n_components, tree, prior
+        self.criterion, self.max_components, self.n_init = criterion, max_components, n_init
+        self.tol, self.max_iter, self.warm_start = tol, max_iter, warm_start
+        self.progress, self.n_jobs, self.random_state = progress, n_jobs, random_state
+
+    distances = hierarchies.distances
+    hierarchy = hierarchies.hierarchy
+    component_clusters = hierarchies.component_clusters
+    cut = hierarchies.cut
+    contrasts = hierarchies.contrasts
+    to_arviz = posterior.to_arviz
+    cross_check = posterior.cross_check
+    site_values = posterior.site_values
+    init_strategy = posterior.init_strategy
+    model_arguments = posterior.model_arguments
+
+    def fit(self, X: TableLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
+        """Fits the mixture to the rows of a table.
+
+        Parameters
+        ----------
+        X : table of shape (rows, parts)
+            An array or a DataFrame, whose column names are kept.
+        y : ignored
+            It is there for scikit-learn's pipelines.
+        sample_weight : array of shape (rows,), optional
+            A whole weight counts as that many copies of its row. If any weight is not whole, all are scaled
+            to add up to the effective number of rows, `sum(w)^2 / sum(w^2)`.
+
+        Returns
+        -------
+        self
+
+        Raises
+        ------
+        ValueError
+            If a setting or the table cannot be used. The message names the place and the remedy.
+
+        Warns
+        -----
+        ConvergenceWarning
+            If the fit ran out of steps, stopped at `max_components`, or has a collapsed component.
+        TableWarning
+            If the table may not be what you meant.
+        """
+        read_plan(self)
+        for message in self.solve(self.prepare(X, sample_weight)):
+            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+        return self
+
+    def fit_predict(
+        self, X: TableLike, y: object = None, sample_weight: ArrayLike | None = None
+    ) -> np.ndarray:
+        """Fits the mixture as `fit` does, and returns each row's likeliest component."""
+        return self.fit(X, sample_weight=sample_weight).predict(X)
+
+    def save(self, path: PathLike) -> None:
+        """Writes the fit to one JSON file, which `ppl_mixtures.load` opens in this and every later release.
+
+        Parameters
+        ----------
+        path : str or path
+            A file that is already there is replaced only once the new one is complete.
+        """
+        storage.write(saving.describe_mixture(self), path)
+
+    def prepare(self, X: TableLike, sample_weight: ArrayLike | None = None) -> Problem:
+        """The first half of `fit`: reads and checks the table. A classifier does so once for all classes."""
+        with Sharding.of(X).together():
+            table = self.read_table(X)
+            if table.place.across_hosts and sample_weight is not None:
+                raise ValueError(
+                    "sample_weight is not supported across processes; repeat or drop rows instead."
+                )
+            weights = effective_weights(read_weights(sample_weight, table))
+        with worker_threads(read_n_jobs(self.n_jobs)):
+            return self._pose(table, first_tree(self.tree, table.columns), weights)
+
+    def solve(self, problem: Problem) -> list[str]:
+        """The second half of `fit`: searches, sets `result_`, and returns what the user should be warned of."""
+        (table, weights, family, n_zeros), plan = problem, read_plan(self)
+        n_rows = int(table.place.total(len(table.values))) if weights is None else np.count_nonzero(weights)
+        if plan.size is not None and plan.size > n_rows:
+            raise ValueError(
+                f"n_components={plan.size} is more than the {n_rows} rows of X; ask for fewer, or for 'auto'."
+            )
+        random = check_random_state(self.random_state)
+        if table.place.across_hosts and self.random_state is None:  # All hosts must search alike.
+            random = check_random_state(int(table.place.gather(random.randint(2**31))[0]))
+        learned = Learned(is_word(self.tree, "learn") and len(family.tree.leaves) > 2, self._learns_units)
+        with Progress(self.progress) as progress, worker_threads(read_n_jobs(self.n_jobs)):
+            search = Search(
+                random,
+                component_count("max_components", self.max_components),
+                learn_tree=learned.tree,
+                learn_units=learned.units,
+                criterion=CRITERIA[one_of("criterion", self.criterion, CRITERIA)],
+                learned=learned,
+                on_step=progress.update,
+                on_move=progress.show_move,
+            )
+            family, (state, history, converged) = self._resume(search, plan, problem) or fit_mixture(
+                search, plan, family, table.values, weights, table.place
+            )
+        summary = Summary(
+            n_rows=float(n_rows if weights is None else weights.sum()),
+            n_zeros=n_zeros,
+            log_likelihood=state.log_likelihood,
+            message_length=message_length(family, state, learned),
+            bic=2 * half_bic(family, state, learned),
+            converged=converged,
+            history=history,
+        )
+        self.result_ = FitResult(table.columns, family, state.parameters, learned, summary, search.moves)
+        return self._concerns(plan, family.collapsed(state.parameters, state.sums))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.positive_only = True
         return tags
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Fits the mixture to the rows of an array or a DataFrame. A weight counts as that many rows."""
-        plan = read_plan(self)
-        table, weights, family, n_zeros = self._prepare(X, sample_weight)
-        n_rows = int(table.place.total(len(table.values))) if weights is None else np.count_nonzero(weights)
-        if plan.size is not None and plan.size > n_rows:
-            raise ValueError(
-                f"n_components={plan.size} is more than the {n_rows} rows of X; ask for fewer, or for 'auto'."
-            )
-        self._fit_table(plan, family, table, weights, n_zeros)
-        for message in self._concerns(plan):
-            warnings.warn(message, ConvergenceWarning, stacklevel=2)
-        return self
+    @property
+    def _repr_html_(self) -> Callable[[], str]:
+        """A notebook shows a fit's summary, where scikit-learn would show only its settings."""
+        settings = super()._repr_html_  # It raises AttributeError if scikit-learn is set to display text.
+        return (lambda: summary_html(self)) if self.__sklearn_is_fitted__() else settings
 
-    def _prepare(self, X: Any, sample_weight: Any) -> tuple[Table, np.ndarray | None, Family, int]:
-        """Reads and checks a whole table. A classifier fits each class's rows from the one family."""
-        with Place.of(X).together():
-            table = self._read_table(X)
-            if table.place.across_hosts and sample_weight is not None:
-                raise ValueError(
-                    "sample_weight is not supported across processes; repeat or drop rows instead."
-                )
-            weights = read_weights(sample_weight, table)
-        tree = first_tree(self.tree, table.columns)
-        self._check_table(table, weights)
-        return table, weights, *self._first_family(table, tree, weights)
+    def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:
+        if self.__sklearn_is_fitted__() and hasattr(self, "_repr_html_"):
+            return {"text/plain": repr(self), "text/html": summary_html(self)}
+        return super()._repr_mimebundle_(**options)
 
-    def _fit_table(
-        self, plan: Plan, family: Family, table: Table, weights: np.ndarray | None, n_zeros: int
-    ) -> None:
-        random = check_random_state(self.random_state)
-        if table.place.across_hosts and self.random_state is None:  # All hosts must search alike.
-            random = check_random_state(int(table.place.gather(random.randint(2**31))[0]))
-        with Progress(self.progress) as progress, serial_products():
-            search = Search(
-                random,
-                component_count("max_components", self.max_components),
-                learn_tree=is_word(self.tree, "learn") and len(family.tree.leaves) > 2,
-                learn_units=self._learns_units,
-                criterion=CRITERIA[one_of("criterion", self.criterion, CRITERIA)],
-                on_step=progress.update,
-                on_move=progress.show_move,
-            )
-            outcome = self._resume(search, plan, family, table, weights)
-            family, (point, history, converged) = outcome or fit_mixture(
-                search, plan, family, table.values, weights, table.place
-            )
-
-        self._record = Record(
-            table.columns,
-            family,
-            point.parameters,
-            n_rows=float(table.place.total(len(table.values)) if weights is None else weights.sum()),
-            n_zeros=n_zeros,
-            log_likelihood=float(point.sums.log_likelihood),
-            message_length=message_length(family, point) + tree_length(family),
-            bic=2 * half_bic(family, point),
-            converged=converged,
-            history=history,
-            moves=search.moves,
-        )
-
-    def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> np.ndarray:
-        """Fits the mixture, and returns each row's likeliest component."""
-        return self.fit(X, sample_weight=sample_weight).predict(X)
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes the fit to one JSON file, which `ppl_mixtures.load` reads."""
-        from ppl_mixtures.estimators.saving import save
-
-        save(self, path)
+    @abstractmethod
+    def _pose(self, table: Table, tree: Tree, weights: np.ndarray | None) -> Problem:
+        """Checks that the table suits the family, and builds the family for it."""
 
     @property
     def _learns_units(self) -> bool:
         return False
 
-    def _first_units(self, columns: Columns) -> np.ndarray | None:
-        return None
-
-    def _check_table(self, table: Table, weights: np.ndarray | None) -> None:
-        check_fit_table(table, composition=self._composition, weights=weights)
-
-    def _first_family(self, table: Table, tree: Tree, weights: np.ndarray | None) -> tuple[Family, int]:
-        """The family that the search starts from, and the number of zeros."""
-        found = survey(table, weights, self._composition)
-        columns = table.columns if table.columns.named else Columns(tree.leaves, named=True)
-        units = self._first_units(columns)
-        prior = read_prior(self.prior)
-        if is_word(self.prior, "weak") and not self._learns_units and (units is None or (units == 1).all()):
-            prior = weak_prior(found)
-        limits = detection_limits(self.detection_limit, table, columns, found, self._composition)
-        return Family(tree, prior, limits, units), found.n_zeros
-
-    def _resume(
-        self, search: Search, plan: Plan, family: Family, table: Table, weights: np.ndarray | None
-    ) -> Outcome | None:
-        """Climbs from the last fit, if that is wanted and the columns and settings still describe it."""
+    def _resume(self, search: Search, plan: Plan, problem: Problem) -> Outcome | None:
+        """Goes on from the last fit, if that is wanted and the columns and settings still describe it."""
         if not (self.warm_start and self.__sklearn_is_fitted__()):
             return None
-        last = self._fit.family
+        (table, weights, family, _), last = problem, self.result_.family
         if not (
-            table.columns == self._fit.columns
+            table.columns == self.result_.columns
             and plan.size in (None, self.n_components_)
             and (plan.size or self.n_components_ <= search.max_components)
             and (search.learn_tree or family.tree == last.tree)
             and (search.learn_units or np.all(family.units == last.units))
         ):
             return None
-        rows = rows_of(
-            replace(last, prior=family.prior, limits=family.limits), table.values, weights, place=table.place
+        family = family.replace(tree=last.tree, **({"units": last.units} if search.learn_units else {}))
+        index, sample_weights = draw_rows(
+            int(table.place.total(len(table.values))), 5000, weights, search.random
         )
-        return polish(search, plan, rows, self._fit.parameters)
+        family = family.with_default_priors(table.place.rows(table.values, index), sample_weights)
+        rows = Rows(family, table.values, weights, sharding=table.place)
+        return polish(search, plan, rows, self.result_.parameters)
 
-    def _concerns(self, plan: Plan) -> list[str]:
-        """What the user should hear about the fit."""
-        record, concerns = self._fit, []
-        if not record.converged:
+    def _concerns(self, plan: Plan, collapsed: np.ndarray) -> list[str]:
+        concerns = []
+        if not self.converged_:
             concerns.append(
-                f"The fit did not converge in {len(record.history)} steps; raise max_iter or tol, or use "
-                "fewer components."
+                f"The fit did not converge in {self.n_iter_} steps; raise max_iter or tol, or use fewer "
+                "components."
             )
         if plan.size is None and self.n_components_ >= self.max_components > 1:
             concerns.append(f"The search stopped at max_components={self.max_components}; raise it to go on.")
-        sizes = record.n_rows * self.weights_
-        blocks = tied_blocks(record.family, record.parameters.concentration, sizes)
-        names = [*self.tree_.branches, "their total"]
-        for component in np.flatnonzero(blocks.any(1) | (sizes < 1)):
-            tied = np.flatnonzero(record.family.blocks.spread(blocks[component]))
+        sizes, tree = self.result_.summary.n_rows * self.weights_, self.tree_
+        for component in np.flatnonzero(collapsed | (sizes < 1)):
+            totals = np.bincount(tree.parents, self.result_.parameters["concentration"][component])
+            tied = [
+                name
+                for name, parent in zip(tree.branches, tree.parents, strict=True)
+                if totals[parent] > 1e6 * sizes[component]
+            ]
             concerns.append(
                 f"Component {component} has collapsed onto {sizes[component]:.1f} rows"
-                + (
-                    f" that agree exactly in {[names[entry] for entry in tied[tied < len(names)][:8]]}"
-                    if len(tied)
-                    else ""
-                )
-                + ", so its density means little; drop repeated rows, outliers or constant columns, or "
-                "use fewer components."
+                + int(collapsed[component]) * f" that agree exactly in {tied[:8] or 'their total'}"
+                + ", so its density means little; drop repeated rows, outliers or constant columns, or use "
+                "fewer components."
             )
         return concerns

@@ -1,11 +1,12 @@
 """Classification by Bayes' rule, with one mixture for each class."""
 
 import warnings
-from dataclasses import replace
-from typing import Any, Self
+from collections.abc import Mapping
+from typing import Any, Literal, Self
 
 import numpy as np
 from jaxtyping import Float
+from numpy.typing import ArrayLike
 from scipy.special import log_softmax
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.exceptions import ConvergenceWarning
@@ -13,14 +14,15 @@ from sklearn.utils import Tags, get_tags
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
-from ppl_mixtures.estimators.base import BaseMixture
+from ppl_mixtures import storage
+from ppl_mixtures.aliases import PathLike, Seed, TableLike
+from ppl_mixtures.estimators import saving
+from ppl_mixtures.estimators.base import BaseMixture, Problem
 from ppl_mixtures.estimators.labels import read_labels
 from ppl_mixtures.estimators.mixtures import NestedDirichletMixture
 from ppl_mixtures.estimators.settings import is_word, read_plan
-from ppl_mixtures.inference.family import Family
-from ppl_mixtures.inference.rows import rows_of
-from ppl_mixtures.inference.sweep import log_densities
-from ppl_mixtures.selection.search import FEWEST_ROWS
+from ppl_mixtures.families import Family
+from ppl_mixtures.search.search import FEWEST_ROWS
 from ppl_mixtures.tables import Table, read_weights
 from ppl_mixtures.trees.names import is_group, listing
 
@@ -31,17 +33,32 @@ class MixtureClassifier(ClassifierMixin, BaseEstimator):
     Each class chooses its own size, tree and units, as far as `estimator` leaves them open. The table is
     checked as a whole, and all classes share its detection limits, so that their scores can be compared.
 
-    Args:
-        estimator: One of this package's mixtures, unfitted. By default a `NestedDirichletMixture()`.
-        class_prior: "empirical" for the classes' shares of the rows, "uniform", a dict by class, or a list
-            in the order of `classes_`. The numbers are divided by their sum.
-        random_state: Replaces the estimator's, if given.
+    Parameters
+    ----------
+    estimator : mixture, optional
+        One of this package's mixtures, unfitted. By default a `NestedDirichletMixture`.
+    class_prior : "empirical", "uniform", dict or list, default "empirical"
+        The classes' shares of the rows, equal shares, a dict by class, or a list in the order of `classes_`.
+        The numbers are divided by their sum.
+    random_state : int, RandomState or None
+        Replaces the estimator's, if given.
 
-    Attributes:
-        classes_: The sorted labels. A class whose rows all have weight zero is left out.
-        class_prior_: Their prior probabilities.
-        estimators_: Their fitted mixtures.
+    Attributes
+    ----------
+    classes_ : ndarray of shape (classes,)
+        The sorted labels. A class whose rows all have weight zero is left out.
+    class_prior_ : ndarray of shape (classes,)
+        Their prior probabilities.
+    estimators_ : list
+        Their fitted mixtures.
 
+    References
+    ----------
+    .. [Hastie] T. Hastie and R. Tibshirani (1996). Discriminant analysis by Gaussian mixtures. Journal of the
+       Royal Statistical Society B 58, 155-176.
+
+    Examples
+    --------
     >>> random = np.random.default_rng(0)
     >>> X = np.vstack([random.dirichlet(a, 100) for a in ([30, 5, 5], [5, 5, 30], [5, 30, 5])])
     >>> classifier = MixtureClassifier(random_state=0).fit(X, ["ends"] * 200 + ["middle"] * 100)
@@ -53,8 +70,8 @@ class MixtureClassifier(ClassifierMixin, BaseEstimator):
         self,
         estimator: BaseMixture | None = None,
         *,
-        class_prior: Any = "empirical",
-        random_state: Any = None,
+        class_prior: Literal["empirical", "uniform"] | Mapping[Any, float] | ArrayLike = "empirical",
+        random_state: Seed = None,
     ) -> None:
         self.estimator, self.class_prior, self.random_state = estimator, class_prior, random_state
 
@@ -63,9 +80,27 @@ class MixtureClassifier(ClassifierMixin, BaseEstimator):
         tags.input_tags = get_tags(self._new_mixture()).input_tags
         return tags
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fits the rows of X, labelled by y. A weight counts as that many rows."""
-        table, weights, family, _ = self._new_mixture()._prepare(X, sample_weight)
+    def fit(self, X: TableLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Fits one mixture to the rows of each class.
+
+        Parameters
+        ----------
+        X : table of shape (rows, parts)
+        y : array of shape (rows,)
+            The classes. A Series is aligned with the index of X.
+        sample_weight : array of shape (rows,), optional
+            As in the mixtures. The weights count in the empirical class priors too.
+
+        Returns
+        -------
+        self
+
+        Raises
+        ------
+        ValueError
+            If there is only one class, a row has no label, or the table cannot be used.
+        """
+        table, weights, family, _ = self._new_mixture().prepare(X, sample_weight)
         weights = np.ones(len(table.values)) if weights is None else weights
         counted = np.flatnonzero(weights)
         check_classification_targets(labels := read_labels(y, table)[counted])
@@ -96,30 +131,35 @@ class MixtureClassifier(ClassifierMixin, BaseEstimator):
         """The names of the columns, if they had any."""
         return self._mixtures[0].feature_names_in_
 
-    def predict_joint_log_proba(self, X: Any) -> Float[np.ndarray, "rows classes"]:
+    def predict_joint_log_proba(self, X: TableLike) -> Float[np.ndarray, "rows classes"]:
         """Each class's log prior plus its log density at each row, and NaN for a wholly empty row."""
         table, joint = self._joint(X)
         return table.realign(joint, np.nan)
 
-    def predict_log_proba(self, X: Any) -> Float[np.ndarray, "rows classes"]:
+    def predict_log_proba(self, X: TableLike) -> Float[np.ndarray, "rows classes"]:
         """The log of `predict_proba`, which still ranks rows where that has rounded to 0 or 1."""
         table, joint = self._joint(X)
         return table.realign(log_softmax(joint, 1), np.nan)
 
-    def predict_proba(self, X: Any) -> Float[np.ndarray, "rows classes"]:
+    def predict_proba(self, X: TableLike) -> Float[np.ndarray, "rows classes"]:
         """Each row's chance of belonging to each of `classes_`, and NaN for a wholly empty row."""
         return np.exp(self.predict_log_proba(X))
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: TableLike) -> np.ndarray:
         """Each row's likeliest class, and None for a wholly empty row."""
         table, joint = self._joint(X)
         return table.realign(self.classes_[joint.argmax(1)], None)
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: TableLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """The accuracy over the rows that are not empty."""
         table, joint = self._joint(X)
         correct = self.classes_[joint.argmax(1)] == read_labels(y, table)
         return float(np.average(correct, weights=read_weights(sample_weight, table)))
+
+    def save(self, path: PathLike) -> None:
+        """Writes the classifier and all its mixtures to one JSON file, which `ppl_mixtures.load` opens."""
+        check_is_fitted(self)
+        storage.write(saving.describe_classifier(self), path)
 
     @property
     def _mixtures(self) -> list[BaseMixture]:
@@ -135,25 +175,23 @@ class MixtureClassifier(ClassifierMixin, BaseEstimator):
         mixture = NestedDirichletMixture() if self.estimator is None else clone(self.estimator)
         return mixture if self.random_state is None else mixture.set_params(random_state=self.random_state)
 
-    def _fit_class(self, label: Any, family: Family, table: Table, weights: np.ndarray) -> BaseMixture:
-        mixture, values = self._new_mixture(), table.values
-        plan, concerns = read_plan(mixture), []
-        if plan.size is not None and plan.size > (most := max(1, len(values) // FEWEST_ROWS)):
-            concerns.append(f"Its {len(values)} rows get n_components={most}, not {plan.size}.")
-            plan, mixture.n_components = replace(plan, size=most), most
-        mixture._fit_table(plan, family, table, weights, int(np.prod(values.shape) - (values > 0).sum()))
+    def _fit_class(self, label: object, family: Family, table: Table, weights: np.ndarray) -> BaseMixture:
+        mixture, values, concerns = self._new_mixture(), table.values, []
+        size = read_plan(mixture).size
+        if size is not None and size > (most := max(1, len(values) // FEWEST_ROWS)):
+            concerns.append(f"Its {len(values)} rows get n_components={most}, not {size}.")
+            mixture.n_components = most
         if len(values) < FEWEST_ROWS:
-            concerns.append(f"A law fitted to {len(values)} rows means little; add rows, or merge the class.")
-        for message in concerns + mixture._concerns(plan):
+            concerns.append(f"A fit to {len(values)} rows means little; add rows, or merge the class.")
+        n_zeros = int(np.prod(values.shape) - (values > 0).sum())
+        for message in concerns + mixture.solve(Problem(table, weights, family, n_zeros)):
             warnings.warn(f"In class {label!r}: {message}", ConvergenceWarning, stacklevel=2)
         return mixture
 
-    def _joint(self, X: Any) -> tuple[Table, Float[np.ndarray, "rows classes"]]:
-        table, _ = self._mixtures[0]._read(X)
-        records = [fit._fit for fit in self.estimators_]
-        scores = [
-            log_densities(rows_of(each.family, table.values, once=True), each.parameters) for each in records
-        ]
+    def _joint(self, X: TableLike) -> tuple[Table, Float[np.ndarray, "rows classes"]]:
+        first = self._mixtures[0]
+        table = first.read_table(X, first.result_.columns)
+        scores = [mixture.result_.log_densities(table.values, mixture.n_jobs) for mixture in self._mixtures]
         return table, np.column_stack(scores) + np.log(self.class_prior_)
 
 

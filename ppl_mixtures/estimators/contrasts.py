@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from jaxtyping import Float
 
-from ppl_mixtures.blocks import Blocks
+from ppl_mixtures.result import branch_shares
 from ppl_mixtures.trees import Tree
 
 if TYPE_CHECKING:
@@ -25,12 +25,6 @@ def parent_names(tree: Tree) -> list[str]:
     return [nodes[parent] for parent in tree.parents]
 
 
-def mean_shares(tree: Tree, a: Float[np.ndarray, "*batch branches"]) -> Float[np.ndarray, "*batch branches"]:
-    """Each branch's mean share of its parent."""
-    blocks = Blocks(tree.layout.block, tree.layout.n_blocks)
-    return a / blocks.spread(blocks.total(a))
-
-
 def interval(draws: Float[np.ndarray, "draws *shape"], level: float) -> Float[np.ndarray, "2 *shape"]:
     """The ends of the equal-tailed interval."""
     return np.quantile(draws, [(1 - level) / 2, (1 + level) / 2], axis=0)
@@ -39,7 +33,7 @@ def interval(draws: Float[np.ndarray, "draws *shape"], level: float) -> Float[np
 def share_moments(tree: Tree, values: Values, members: Members) -> tuple[PerCluster, PerCluster]:
     """The mean and variance, over a cluster's rows, of each branch's share of its parent."""
     weights, a = values
-    shares, mixing = mean_shares(tree, a), weights[..., None, :] * members.T
+    shares, mixing = branch_shares(tree, a), weights[..., None, :] * members.T
     mixing /= mixing.sum(-1, keepdims=True)
     mean, within = mixing @ shares, mixing @ (shares * (1 - shares) / (a / shares + 1))
     return mean, within + np.maximum(mixing @ shares**2 - mean**2, 0)
@@ -48,7 +42,7 @@ def share_moments(tree: Tree, values: Values, members: Members) -> tuple[PerClus
 def contrast_table(
     tree: Tree, members: Members, estimate: Values, draws: Values, level: float
 ) -> "pd.DataFrame":
-    """The table of `HierarchicalMixture.contrasts`. A lone cluster has NaN for its others."""
+    """The table of `contrasts`. A lone cluster has NaN for its others."""
     import pandas as pd
 
     n_clusters = members.shape[1]

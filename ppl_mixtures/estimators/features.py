@@ -1,6 +1,5 @@
 """Features from every level of a tree of parts."""
 
-from dataclasses import replace
 from numbers import Real
 from typing import Any, Self
 
@@ -13,17 +12,16 @@ from sklearn.utils import Tags
 from sklearn.utils.multiclass import type_of_target
 from sklearn.utils.validation import _check_feature_names_in, check_is_fitted
 
-from ppl_mixtures.blocks import newton
+from ppl_mixtures.blocks import Blocks, newton
 from ppl_mixtures.distributions import DirichletTree, bhattacharyya_distance, pairwise
 from ppl_mixtures.estimators.contrasts import parent_names
 from ppl_mixtures.estimators.labels import read_labels
 from ppl_mixtures.estimators.settings import first_tree, is_word, one_of, whole_number
 from ppl_mixtures.estimators.survey import detection_limits, survey, weak_prior
-from ppl_mixtures.inference.family import Family
-from ppl_mixtures.inference.imputation import filled
-from ppl_mixtures.inference.rows import Rows, logs_of
-from ppl_mixtures.selection.search import FEWEST_ROWS
-from ppl_mixtures.selection.tree_search import learn_tree
+from ppl_mixtures.families import Censored, Compositions
+from ppl_mixtures.families.continuous import log_statistics
+from ppl_mixtures.search.search import FEWEST_ROWS
+from ppl_mixtures.search.tree_search import learn_tree
 from ppl_mixtures.tables import Columns, Table, read_table
 
 STAND_IN = 0.65
@@ -79,17 +77,19 @@ class TreeFeatures(TransformerMixin, BaseEstimator):
             raise ValueError("X is all zero, so it has no shares; check how it was read or filtered.")
         groups, table = _groups(y, table, present), Table(table.values[present], table.columns)
         family = self._first_family(table)
-        x, shares = filled(Rows(family, table.values), groups), np.eye(groups.max() + 1)[groups].T
+        shares = np.eye(groups.max() + 1)[groups].T
+        x = family.standardize(family.complete(table.values, None, shares))
         if is_word(self.tree, "learn") and x.shape[1] > 2:
-            family = replace(family, tree=learn_tree(x, shares, family.penalty, family.tree, afresh=True))
+            family = family.replace(tree=learn_tree(x, shares, family.tree_prior, family.tree, afresh=True))
         layout, sizes = family.tree.layout, shares.sum(1)
-        depths = layout.path_sums(np.ones(family.n_branches)).astype(int)
+        depths = layout.path_sums(np.ones(len(layout.block))).astype(int)
         self._columns, self._family, self.tree_ = table.columns, family, family.tree
         self._branches = np.lexsort([layout.block, depths])[: np.count_nonzero(depths <= deepest)]
         self.depths_ = depths[self._branches]
 
-        a = newton.mode(family.blocks, sizes, shares @ logs_of(layout, x).proportions.T, family.penalty)
-        self._precision = family.blocks.spread(np.exp(sizes @ np.log(family.blocks.total(a)) / sizes.sum()))
+        blocks = Blocks(layout.block, layout.n_blocks)
+        a = newton.mode(blocks, sizes, shares @ log_statistics(layout, x)["log_shares"].T, family.tree_prior)
+        self._precision = blocks.spread(np.exp(sizes @ np.log(blocks.total(a)) / sizes.sum()))
         self._sample = self._log_shares(table.values[:: -(-len(x) // TILE)])
         return self
 
@@ -139,11 +139,14 @@ class TreeFeatures(TransformerMixin, BaseEstimator):
         kernel = np.exp(-gamma * self._distances(logs, other_logs))
         return table.realign(others.realign(kernel.T, np.nan).T, np.nan)
 
-    def _first_family(self, table: Table) -> Family:
+    def _first_family(self, table: Table) -> Censored:
         """A column that is all zero, as a rare part may be in one fold, takes the lowest limit of all."""
         tree, found = first_tree(self.tree, table.columns), survey(table, None, composition=True)
         limits = detection_limits(self.detection_limit, table, Columns(tree.leaves, True), found, True)
-        return Family(tree, weak_prior(found), np.where(limits < np.inf, limits, limits.min()))
+        return Censored(
+            Compositions(tree, {"concentration": weak_prior(found).gamma}),
+            np.where(limits < np.inf, limits, limits.min()),
+        )
 
     def _read_logs(self, X: Any) -> tuple[Table, Float[np.ndarray, "rows branches"]]:
         check_is_fitted(self)
@@ -152,7 +155,9 @@ class TreeFeatures(TransformerMixin, BaseEstimator):
 
     def _log_shares(self, values: np.ndarray) -> Float[np.ndarray, "rows branches"]:
         x = values / np.maximum(values.sum(1, keepdims=True, dtype=float), np.finfo(float).tiny)
-        return logs_of(self.tree_.layout, np.where(x > 0, x, STAND_IN * self._family.limits)).proportions.T
+        return log_statistics(self.tree_.layout, np.where(x > 0, x, STAND_IN * self._family.limits))[
+            "log_shares"
+        ].T
 
     def _distances(self, logs: np.ndarray, other_logs: np.ndarray) -> Float[np.ndarray, "rows others"]:
         used = np.isin(np.arange(logs.shape[1]), self._branches)

@@ -1,42 +1,52 @@
 """What a fitted mixture tells: its parameters, how the fit went, and scores for new rows."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Union
 
 import jax
 import numpy as np
 from jaxtyping import Float, Int
+from numpy.typing import ArrayLike
+from numpyro.distributions import Distribution
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import check_random_state
 
+from ppl_mixtures.aliases import Seed, TableLike
 from ppl_mixtures.distributions import Mixture
-from ppl_mixtures.distributions.censored import ZeroCensored
-from ppl_mixtures.estimators.record import Record
 from ppl_mixtures.estimators.settings import whole_number
-from ppl_mixtures.inference.rows import Rows, rows_of
-from ppl_mixtures.inference.sweep import likeliest, log_densities, responsibilities
-from ppl_mixtures.selection.search import Move
-from ppl_mixtures.tables import Table, read_table, read_weights
+from ppl_mixtures.result import FitResult
+from ppl_mixtures.search.criteria import tree_length, units_length
+from ppl_mixtures.search.search import Move
+from ppl_mixtures.tables import Columns, Table, read_table, read_weights
 from ppl_mixtures.trees import Tree
 
 if TYPE_CHECKING:
     import pandas as pd
 
+MAX_SAMPLED_CELLS = 2**29
+"""Four gigabytes."""
+
 
 class FittedMixture:
     """The results of `fit`. Components are numbered by falling weight."""
 
-    random_state: Any
-    _record: Record
-    _read_table: Any = staticmethod(read_table)
+    n_components: int | str
+    n_jobs: int | None
+    progress: bool | None
+    random_state: Seed
 
     def __sklearn_is_fitted__(self) -> bool:
-        return "_record" in vars(self)
+        return "_result" in vars(self)
 
     @property
-    def _fit(self) -> Record:
+    def result_(self) -> FitResult:
+        """The family, the parameters and the record of the search, as one object."""
         if not self.__sklearn_is_fitted__():
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet; call fit(X) first.")
-        return self._record
+        return self._result
+
+    @result_.setter
+    def result_(self, result: FitResult) -> None:
+        self._result = result
 
     @property
     def n_components_(self) -> int:
@@ -46,17 +56,17 @@ class FittedMixture:
     @property
     def weights_(self) -> Float[np.ndarray, " components"]:
         """The components' weights."""
-        return self._fit.parameters.weights
+        return self.result_.parameters["weights"]
 
     @property
     def tree_(self) -> Tree:
         """The tree, with its leaves in the table's column order."""
-        return self._fit.family.tree
+        return self.result_.family.tree
 
     @property
-    def components_(self) -> Any:
+    def components_(self) -> Distribution:
         """The components as one distribution, of batch shape `(n_components_,)`."""
-        return self._fit.family.components(self._fit.parameters)
+        return self.result_.family.components(self.result_.parameters)
 
     @property
     def distribution_(self) -> Mixture:
@@ -69,67 +79,77 @@ class FittedMixture:
     @property
     def likelihood_(self) -> Mixture:
         """`distribution_` with its zeros. Its `log_prob` is `score_samples`, once compositions sum to 1."""
-        lost = self._fit.parameters.lost
-        censored = ZeroCensored(self.components_, self._fit.family.limits, 0.0 if lost is None else lost)
-        return Mixture(self.weights_, censored)
+        return Mixture(self.weights_, self.result_.family.observed_components(self.result_.parameters))
 
     @property
     def concentration_(self) -> "pd.DataFrame":
         """Each component's concentration on each branch."""
-        return self._by_branch(self._fit.parameters.concentration)
+        return self._by_branch(self.result_.parameters["concentration"])
 
     @property
     def lost_(self) -> "pd.DataFrame":
-        """Each component's chance of losing each branch, whatever its size."""
-        _, a, _, lost = self._fit.parameters
-        return self._by_branch(np.zeros_like(a) if lost is None else lost)
+        """Each component's dropout probability: the chance that a branch reads zero, whatever its size."""
+        parameters = self.result_.parameters
+        return self._by_branch(parameters.get("lost", np.zeros_like(parameters["concentration"])))
 
     @property
     def detection_limit_(self) -> "pd.Series":
         """Each column's detection limit; for compositions, as a share of the row."""
-        return self._by_leaf(self._fit.family.limits, "detection_limit")
+        return self._by_leaf(
+            self.result_.family.fixed_values().get("detection_limit", 1.0), "detection_limit"
+        )
 
     @property
     def n_zeros_(self) -> int:
         """The number of zeros that the fit met."""
-        return self._fit.n_zeros
+        return self.result_.summary.n_zeros
 
     @property
     def converged_(self) -> bool:
         """Whether the final run met `tol` within `max_iter` steps."""
-        return self._fit.converged
+        return self.result_.summary.converged
 
     @property
     def history_(self) -> Float[np.ndarray, " steps"]:
         """The objective at each step of the winning run: the log likelihood plus the log prior."""
-        return np.array(self._fit.history)
+        return np.array(self.result_.summary.history)
 
     @property
     def n_iter_(self) -> int:
         """The length of `history_`."""
-        return len(self._fit.history)
+        return len(self.result_.summary.history)
 
     @property
     def log_likelihood_(self) -> float:
         """The log likelihood of all the fitted rows."""
-        return self._fit.log_likelihood
+        return self.result_.summary.log_likelihood
 
     @property
     def message_length_(self) -> float:
         """The length in nats of the message that states the mixture and the rows. Shorter is better."""
-        return self._fit.message_length
+        return self.result_.summary.message_length
 
     @property
     def bic_(self) -> float:
-        """The Bayesian information criterion. Lower is better."""
-        return self._fit.bic
+        """The Bayesian information criterion, with twice `tree_length_` added. Lower is better."""
+        return self.result_.summary.bic
+
+    @property
+    def tree_length_(self) -> float:
+        """The nats of `message_length_` that state a learned tree. A tree that was given costs nothing."""
+        return tree_length(self.result_.family, self.result_.learned)
+
+    @property
+    def units_length_(self) -> float:
+        """The nats of `message_length_` that state learned units. Units that were given cost nothing."""
+        return units_length(self.result_.family, self.result_.summary.n_rows, self.result_.learned)
 
     @property
     def moves_(self) -> "pd.DataFrame":
         """Every move that the search tried, with the criterion in nats on the rows that it searched."""
         import pandas as pd
 
-        return pd.DataFrame(self._fit.moves, columns=list(Move._fields))
+        return pd.DataFrame(self.result_.moves, columns=list(Move._fields))
 
     @property
     def selection_(self) -> "pd.Series":
@@ -139,63 +159,119 @@ class FittedMixture:
     @property
     def n_features_in_(self) -> int:
         """The number of columns."""
-        return len(self._fit.columns.names)
+        return len(self.result_.columns.names)
 
     @property
     def feature_names_in_(self) -> np.ndarray:
         """The names of the columns, if they had any."""
-        if not self._fit.columns.named:
+        if not self.result_.columns.named:
             raise AttributeError("The fitted table had no column names.")
-        return np.array(self._fit.columns.names, object)
+        return np.array(self.result_.columns.names, object)
 
-    def predict(self, X: Any) -> Int[np.ndarray, " rows"]:
-        """Each row's likeliest component, and -1 for a wholly empty row."""
-        table, rows = self._read(X)
-        return table.realign(likeliest(rows, self._fit.parameters), -1)
+    def predict(self, X: TableLike) -> Int[np.ndarray, " rows"]:
+        """Each row's likeliest component.
 
-    def predict_proba(self, X: Any) -> Float[np.ndarray, "rows components"]:
-        """Each row's chance of belonging to each component, and NaN for a wholly empty row."""
-        table, rows = self._read(X)
-        return table.realign(responsibilities(rows, self._fit.parameters), np.nan)
+        Parameters
+        ----------
+        X : table of shape (rows, parts)
+            Its columns are matched to the fitted ones by name.
 
-    def score_samples(self, X: Any) -> Float[np.ndarray, " rows"]:
-        """Each row's log density, and NaN for a wholly empty row.
+        Returns
+        -------
+        ndarray of shape (rows,)
+            The components' numbers, and -1 for a wholly empty row.
+        """
+        table = self.read_table(X, self.result_.columns)
+        return table.realign(self.result_.labels(table.values, self.n_jobs), -1)
+
+    def predict_proba(self, X: TableLike) -> Float[np.ndarray, "rows components"]:
+        """Each row's chance of belonging to each component, also called the component's responsibility.
+
+        Parameters
+        ----------
+        X : table of shape (rows, parts)
+
+        Returns
+        -------
+        ndarray of shape (rows, components)
+            Rows that add up to 1, and NaN for a wholly empty row.
+        """
+        table = self.read_table(X, self.result_.columns)
+        return table.realign(self.result_.responsibilities(table.values, self.n_jobs), np.nan)
+
+    def score_samples(self, X: TableLike) -> Float[np.ndarray, " rows"]:
+        """Each row's log density.
 
         For compositions it is the density of the row divided by its sum, with respect to all its parts but
         one. A row with zeros scores their probability times the density of its other parts.
-        """
-        table, rows = self._read(X)
-        return table.realign(log_densities(rows, self._fit.parameters), np.nan)
 
-    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """The mean of `score_samples` over the rows that are not empty."""
-        table, rows = self._read(X)
-        scores = log_densities(rows, self._fit.parameters)
+        Parameters
+        ----------
+        X : table of shape (rows, parts)
+
+        Returns
+        -------
+        ndarray of shape (rows,)
+            The log densities in nats, and NaN for a wholly empty row.
+        """
+        table = self.read_table(X, self.result_.columns)
+        return table.realign(self.result_.log_densities(table.values, self.n_jobs), np.nan)
+
+    def score(self, X: TableLike, y: object = None, sample_weight: ArrayLike | None = None) -> float:
+        """The mean of `score_samples` over the rows that are not empty, weighted by any `sample_weight`."""
+        table = self.read_table(X, self.result_.columns)
+        scores = self.result_.log_densities(table.values, self.n_jobs)
         return float(np.average(scores, weights=read_weights(sample_weight, table)))
 
-    def sample(self, n_samples: int = 1, random_state: Any = None) -> tuple[Any, Int[np.ndarray, " rows"]]:
-        """Rows drawn from `distribution_`, as a DataFrame if the table had names, and their components."""
+    def sample(
+        self, n_samples: int = 1, random_state: Seed = None
+    ) -> tuple[Union[np.ndarray, "pd.DataFrame"], Int[np.ndarray, " rows"]]:
+        """Simulates rows from the fit.
+
+        Parameters
+        ----------
+        n_samples : int
+            The number of rows.
+        random_state : int, RandomState or None
+            By default the estimator's.
+
+        Returns
+        -------
+        X : ndarray, or DataFrame if the fitted table had names
+        labels : ndarray of shape (n_samples,)
+            The component that each row came from.
+
+        Raises
+        ------
+        ValueError
+            If the rows would take over 4 GB.
+        """
+        if (n_cells := whole_number("n_samples", n_samples) * self.n_features_in_) > MAX_SAMPLED_CELLS:
+            raise ValueError(
+                f"n_samples={n_samples:,} would take {8 * n_cells // 2**30:,} GB, past the limit of "
+                f"{8 * MAX_SAMPLED_CELLS // 2**30} GB; draw fewer rows at a time."
+            )
         random = check_random_state(self.random_state if random_state is None else random_state)
         with jax.enable_x64(True):
-            key, shape = jax.random.key(random.randint(2**31)), (whole_number("n_samples", n_samples),)
+            key, shape = jax.random.key(random.randint(2**31)), (int(n_samples),)
             draws, [labels] = jax.tree.map(np.array, self.distribution_.sample_with_intermediates(key, shape))
-        if self._fit.columns.named:
+        if self.result_.columns.named:
             import pandas as pd
 
-            draws = pd.DataFrame(draws, columns=list(self._fit.columns.names))
+            draws = pd.DataFrame(draws, columns=list(self.result_.columns.names))
         return draws, labels
 
-    def _read(self, X: Any) -> tuple[Table, Rows]:
-        table = self._read_table(X, like=self._fit.columns)
-        return table, rows_of(self._fit.family, table.values, once=True)
+    def read_table(self, X: TableLike, like: Columns | None = None) -> Table:
+        """X as checked numbers, with its columns in the order of `like` if that is given."""
+        return read_table(X, like=like)
 
     def _by_branch(self, values: np.ndarray) -> "pd.DataFrame":
         import pandas as pd
 
         branches = pd.Index(self.tree_.branches, name="branch")
-        return pd.DataFrame(values[:, : len(branches)], columns=branches).rename_axis("component")
+        return pd.DataFrame(values, columns=branches).rename_axis("component")
 
-    def _by_leaf(self, values: Any, name: str) -> "pd.Series":
+    def _by_leaf(self, values: ArrayLike | None, name: str) -> "pd.Series":
         import pandas as pd
 
         return pd.Series(values, pd.Index(self.tree_.leaves, name="part"), name=name)

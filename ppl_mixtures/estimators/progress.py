@@ -4,7 +4,7 @@ import sys
 
 from tqdm import tqdm
 
-from ppl_mixtures.selection.search import Move
+from ppl_mixtures.search.search import Move
 
 DELAY = 2.0
 """Seconds before the line appears by itself."""

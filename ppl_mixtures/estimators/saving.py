@@ -1,169 +1,162 @@
-"""Saves a fit as one JSON file, with every parameter under its name. Floats are written exactly."""
+"""What a saved mixture or classifier holds, with every parameter under its name, and the checks on it."""
 
-import json
-import os
-import uuid
+from collections.abc import Callable
 from dataclasses import asdict
-from functools import partial
-from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
-from ppl_mixtures.estimators.base import BaseMixture
-from ppl_mixtures.estimators.counts import DirichletTreeMultinomialMixture
-from ppl_mixtures.estimators.mixtures import InvertedBetaLiouvilleMixture, NestedDirichletMixture
-from ppl_mixtures.estimators.record import Record
-from ppl_mixtures.inference.counts import CountFamily
-from ppl_mixtures.inference.family import Family, Parameters
-from ppl_mixtures.inference.prior import Prior
-from ppl_mixtures.selection.search import Move
+from ppl_mixtures.blocks.priors import FLAT, SitePrior
+from ppl_mixtures.estimators.fitted import FittedMixture
+from ppl_mixtures.families import Censored, Compositions, Counts, Family, Parameters, PositiveVectors, Prior
+from ppl_mixtures.families.beta_prime import BetaPrimeTotal
+from ppl_mixtures.families.counts import HALF_CAUCHY
+from ppl_mixtures.result import FitResult, Summary
+from ppl_mixtures.search.criteria import Learned
+from ppl_mixtures.search.search import Move
+from ppl_mixtures.storage import Content, decode, encode, insist, read_tree
 from ppl_mixtures.tables import Columns
-from ppl_mixtures.trees import Tree
 
-FORMAT, VERSION = "ppl_mixtures fit", 1
-ESTIMATORS = {
-    cls.__name__: cls
-    for cls in (NestedDirichletMixture, InvertedBetaLiouvilleMixture, DirichletTreeMultinomialMixture)
-}
-SUMMARY = ("n_rows", "n_zeros", "log_likelihood", "message_length", "bic", "converged", "history")
+MIXTURE_NAMES = ("NestedDirichletMixture", "InvertedBetaLiouvilleMixture", "DirichletTreeMultinomialMixture")
+
+Fitted = TypeVar("Fitted", bound=FittedMixture)
 
 
-def save(estimator: BaseMixture, path: str | os.PathLike[str]) -> None:
-    """Writes the file beside its place and then moves it there, so that a failure spoils no earlier one."""
-    record, path = estimator._fit, Path(path).expanduser().resolve()
-    family, (weights, a, log_scale, lost) = record.family, record.parameters
-    name = next(name for name, cls in ESTIMATORS.items() if isinstance(estimator, cls))
-    parameters = {"weights": weights, "concentration": a[:, : family.n_branches], "lost": lost}
-    if family.has_total:
-        parameters |= {"alpha": a[:, -2], "beta": a[:, -1], "log_scale": log_scale, "units": family.units}
-    content = {
-        "format": FORMAT,
-        "version": VERSION,
-        "estimator": name,
-        "settings": {key: _encode(getattr(estimator, key)) for key in ESTIMATORS[name]().get_params()},
-        "columns": asdict(record.columns),
-        "tree": asdict(family.tree),
-        "tree_is_learned": family.tree_is_learned,
-        "prior": family.prior and asdict(family.prior),
-        "log_total_moments": family.log_total_moments,
-        "detection_limit": family.limits,
-        "parameters": parameters,
-        "summary": {key: getattr(record, key) for key in SUMMARY},
-        "moves": [move._asdict() for move in record.moves],
+def describe_settings(mixture: Any) -> Content:
+    """A mixture's class and arguments. A subclass is saved as the class of this package that it extends."""
+    known = next(cls for cls in type(mixture).__mro__ if cls.__name__ in MIXTURE_NAMES)
+    settings = {name: encode(getattr(mixture, name)) for name in known().get_params()}
+    return {"estimator": known.__name__, "settings": settings}
+
+
+def describe_mixture(mixture: FittedMixture) -> Content:
+    result = mixture.result_
+    return {
+        **describe_settings(mixture),
+        "columns": asdict(result.columns),
+        "tree": asdict(result.family.tree),
+        "tree_is_learned": result.learned.tree,
+        "units_are_learned": result.learned.units,
+        "priors": {site: _describe_prior(prior) for site, prior in result.family.priors.items()},
+        **result.family.fixed_values(),
+        "parameters": result.parameters,
+        "summary": result.summary._asdict(),
+        "moves": [move._asdict() for move in result.moves],
     }
-    if isinstance(family, CountFamily):
-        content["total_count"] = family.total_count
-    text = json.dumps(content, default=lambda value: value.tolist())
-    if not path.parent.is_dir():
-        raise FileNotFoundError(f"Cannot save to {path}: its folder does not exist.")
-    draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
-    try:
-        with draft.open("x", encoding="utf-8") as file:
-            file.write(text)
-            file.flush()
-            os.fsync(file.fileno())
-        if path.exists():
-            draft.chmod(path.stat().st_mode)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
-def load(path: str | os.PathLike[str]) -> Any:
-    """The estimator that `fit.save(path)` wrote. Nothing in the file is run."""
-    data = Path(path).expanduser().read_bytes()
-    try:
-        content = json.loads(data)
-    except (ValueError, RecursionError) as error:
-        if FORMAT.encode() in data[:100]:
-            raise ValueError(
-                f"{path} is a saved fit that was cut short or damaged; copy or save it again."
-            ) from error
-        content = None
-    if not isinstance(content, dict) or content.get("format") != FORMAT:
-        raise ValueError(f"{path} is not a fit saved by ppl_mixtures; pass a file that fit.save wrote.")
-    if isinstance(version := content.get("version"), int) and version > VERSION:
-        raise ValueError(
-            f"{path} has format {version}, and this ppl_mixtures reads formats up to {VERSION}; upgrade it."
-        )
-    try:
-        return _estimator(content)
-    except (KeyError, TypeError, ValueError, AttributeError, IndexError) as error:
-        raise ValueError(f"{path} is a damaged fit ({error!r}); copy or save it again.") from error
+def restore_mixture(mixture: Fitted, content: Content) -> Fitted:
+    """Gives an unfitted estimator the saved result."""
+    parameters = {site: _numbers(value, site) for site, value in content["parameters"].items()}
+    columns, family = Columns(**content["columns"]), _read_family(mixture, content, parameters)
+    summary = Summary(**content["summary"])
+    moves = [Move(**move | {"components": tuple(move["components"])}) for move in content["moves"]]
+    learned = Learned(bool(content["tree_is_learned"]), bool(content["units_are_learned"]))
+    mixture.result_ = FitResult(columns, family, parameters, learned, summary, moves)
+
+    sites = {"weights", *(site for factor in family.factors for site in factor.sites)}
+    insist(
+        sites == set(parameters), f"its family has the sites {sorted(sites)}; for your own, pass its class"
+    )
+    weights, leaves = parameters["weights"], family.tree.leaves
+    insist(weights.ndim == 1 and abs(weights.sum() - 1) < 1e-6, "its weights do not add up to 1")
+    for site, value in parameters.items():
+        per_branch = site in ("concentration", "lost")
+        shape = (len(weights), len(family.tree.parents)) if per_branch else weights.shape
+        insist(value.shape == shape, f"its {site} has the shape {value.shape}, not {shape}")
+    insist(
+        columns.names == leaves if columns.named else len(columns.names) == len(leaves),
+        "its columns do not match its tree",
+    )
+    insist(mixture.n_components in ("auto", "density", len(weights)), "its n_components is not its size")
+    figures = [summary.log_likelihood, summary.message_length, summary.bic, *summary.history]
+    _numbers([*figures, *(move.length for move in moves)], "summary")
+    insist(
+        _numbers(summary.n_rows, "n_rows") > 0 and summary.n_zeros >= 0, "it counts no rows, or under 0 zeros"
+    )
+    insist(isinstance(summary.converged, bool), "its `converged` is neither true nor false")
+    mixture.likelihood_.validate_args()  # Building the distribution checks every parameter's range.
+    return mixture
 
 
-def _estimator(content: dict[str, Any]) -> BaseMixture:
-    estimator = ESTIMATORS[content["estimator"]](**{k: _decode(v) for k, v in content["settings"].items()})
-    named = {
-        name: np.array(value, float) for name, value in content["parameters"].items() if value is not None
+def describe_classifier(classifier: Any) -> Content:
+    settings = {name: encode(getattr(classifier, name)) for name in ("class_prior", "random_state")}
+    if hasattr(classifier.class_prior, "items"):  # JSON would turn classes that are numbers into text.
+        settings["class_prior"] = {"pairs": list(classifier.class_prior.items())}
+    return {
+        "estimator": "MixtureClassifier",
+        "settings": settings,
+        "template": None if classifier.estimator is None else describe_settings(classifier.estimator),
+        "classes": classifier.classes_,
+        "class_prior": classifier.class_prior_,
+        "mixtures": [describe_mixture(mixture) for mixture in classifier.estimators_],
     }
-    a, units, log_scale = named["concentration"], None, None
-    if not estimator._composition:
-        a, units, log_scale = (
-            np.column_stack([a, named["alpha"], named["beta"]]),
-            named["units"],
-            named["log_scale"],
-        )
-    mean, variance = content["log_total_moments"]
+
+
+def restore_classifier(
+    classifier_type: type, content: Content, new_mixture: Callable[[Content], FittedMixture]
+) -> Any:
+    settings = {name: decode(value) for name, value in content["settings"].items()}
+    if isinstance(settings["class_prior"], dict):
+        settings["class_prior"] = dict(settings["class_prior"]["pairs"])
+    classifier = classifier_type(content["template"] and new_mixture(content["template"]), **settings)
+    classifier.estimators_ = mixtures = [
+        restore_mixture(new_mixture(each), each) for each in content["mixtures"]
+    ]
+    classifier.classes_ = classes = np.array(content["classes"])
+    classifier.class_prior_ = prior = _numbers(content["class_prior"], "class_prior")
+    insist(
+        np.unique(classes).shape == classes.shape == prior.shape == (len(mixtures),),
+        "its classes, their priors and their mixtures differ in number",
+    )
+    insist(prior.min() > 0 and abs(prior.sum() - 1) < 1e-6, "its class priors do not add up to 1")
+    insist(
+        len({(type(each), each.result_.columns) for each in mixtures}) == 1, "its classes differ in columns"
+    )
+    return classifier
+
+
+def from_format_1(content: Content) -> Content:
+    """Format 1 has one `prior` for all the sites, and the log of the scale. Its figures leave out units."""
+    parameters = {site: value for site, value in content["parameters"].items() if value is not None}
     prior = content["prior"] and Prior(**content["prior"])
-    kind = partial(CountFamily, total_count=content["total_count"]) if "total_count" in content else Family
-    family = kind(
-        _tree(content["tree"]),
-        prior,
-        np.array(content["detection_limit"], float),
-        units,
-        (mean, variance),
-        content["tree_is_learned"],
-    )
-    estimator._record = Record(
-        Columns(**content["columns"]),
-        family,
-        Parameters(named["weights"], a, log_scale, named.get("lost")),
-        moves=[Move(**move | {"components": tuple(move["components"])}) for move in content["moves"]],
-        **content["summary"],
-    )
-    # Building the distribution checks every parameter's shape and range.
-    if estimator.likelihood_.event_shape != (estimator.n_features_in_,):
-        raise ValueError("its columns do not match its tree")
-    return estimator
+    priors: dict[str, SitePrior] = {"concentration": prior.gamma if prior else FLAT}
+    if "total_count" in content and prior == Prior():
+        priors["concentration"] = HALF_CAUCHY
+    if "log_scale" in parameters:
+        with np.errstate(over="raise"):
+            parameters["scale"] = np.exp(_numbers(parameters.pop("log_scale"), "log_scale"))
+        priors |= BetaPrimeTotal.default_priors(prior, *content["log_total_moments"])
+        content = content | {"units": parameters.pop("units")}
+    saved_priors = {site: _describe_prior(each) for site, each in priors.items()}
+    return content | {"parameters": parameters, "priors": saved_priors, "units_are_learned": False}
 
 
-def _tree(fields: dict[str, list[Any]]) -> Tree:
-    return Tree(**{name: tuple(values) for name, values in fields.items()})  # type: ignore[arg-type]
+def _read_family(mixture: Any, content: Content, parameters: Parameters) -> Family:
+    tree = read_tree(content["tree"])
+    priors = {site: _read_prior(**fields) for site, fields in content["priors"].items()}
+    if issubclass(mixture.family_type, Counts):
+        insist(isinstance(content["total_count"], int), "its total_count is not a whole number")
+        return Counts(tree, priors, content["total_count"])
+    base = Compositions(tree, priors)
+    if issubclass(mixture.family_type, PositiveVectors):
+        base = PositiveVectors(tree, priors, mixture.total_type, units=_numbers(content["units"], "units"))
+    limits = _numbers(content["detection_limit"], "detection_limit")
+    insist(limits.shape == (len(tree.leaves),), "it lacks a detection limit for each column")
+    return Censored(base, limits, learns_dropout="lost" in parameters)
 
 
-def _encode(value: Any) -> Any:
-    """A setting as JSON. Whatever JSON has no form for becomes an object with one key, its kind."""
-    if isinstance(value, Tree | Prior):
-        return {type(value).__name__: asdict(value)}
-    if isinstance(value, np.random.RandomState):
-        return {"RandomState": value.get_state()}
-    if isinstance(value, os.PathLike):
-        return os.fspath(value)
-    if hasattr(value, "items"):
-        return {"dict": {str(key): _encode(item) for key, item in value.items()}}
-    if isinstance(value, tuple):
-        return {"tuple": [_encode(item) for item in value]}
-    if isinstance(value, str) or not np.iterable(value):
-        return value
-    return [_encode(item) for item in value]
+def _describe_prior(prior: Any) -> Content:
+    return {"kind": prior.kind, **asdict(prior)}
 
 
-def _decode(value: Any) -> Any:
-    match value:
-        case list():
-            return [_decode(item) for item in value]
-        case {"tuple": items}:
-            return tuple(_decode(items))
-        case {"dict": items}:
-            return {key: _decode(item) for key, item in items.items()}
-        case {"Tree": fields}:
-            return _tree(fields)
-        case {"Prior": fields}:
-            return Prior(**fields)
-        case {"RandomState": state}:
-            random = np.random.RandomState()
-            random.set_state(tuple(state))
-            return random
-    return value
+def _read_prior(kind: str, **fields: Any) -> SitePrior:
+    prior = SitePrior.kinds[kind](**{name: _numbers(value, name)[()] for name, value in fields.items()})
+    if prior.is_proper or prior != FLAT:
+        prior.distribution().validate_args()
+    return prior
+
+
+def _numbers(value: Any, name: str) -> np.ndarray:
+    insist(np.asarray(value).dtype.kind in "iuf" and np.isfinite(value).all(), f"its {name} is not finite")
+    return np.array(value, float)

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from ppl_mixtures.inference.prior import Prior
-from ppl_mixtures.selection.criteria import half_bic, message_length
-from ppl_mixtures.selection.fitting import Plan
-from ppl_mixtures.selection.tree_search import MAX_COLUMNS
+from ppl_mixtures.families.prior import Prior
+from ppl_mixtures.search.criteria import half_bic, message_length
+from ppl_mixtures.search.fit import Plan
+from ppl_mixtures.search.tree_search import MAX_COLUMNS
 from ppl_mixtures.tables import Columns, match_tree
 from ppl_mixtures.trees import Tree
 
@@ -34,6 +34,20 @@ def whole_number(name: str, value: Any, otherwise: str = "") -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or value < 1:
         raise ValueError(f"{name}={value!r} is not allowed; give a whole number, 1 or more{otherwise}.")
     return int(value)
+
+
+def read_n_jobs(n_jobs: Any) -> int | None:
+    if n_jobs is not None and (isinstance(n_jobs, bool) or not isinstance(n_jobs, Integral) or n_jobs == 0):
+        raise ValueError(f"n_jobs={n_jobs!r} is not allowed; give a number of threads, -1 for all, or None.")
+    return None if n_jobs is None else int(n_jobs)
+
+
+def effective_weights(weights: np.ndarray | None) -> np.ndarray | None:
+    """Whole weights count copies. Others cannot, so they are scaled to Kish's effective number of rows."""
+    if weights is None or (weights == np.round(weights)).all():
+        return weights
+    weights = weights / weights.max()
+    return weights * (weights.sum() / (weights @ weights))
 
 
 def probability(name: str, value: Any) -> float:

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from ppl_mixtures.inference.prior import Prior
-from ppl_mixtures.inference.rows import slabs
-from ppl_mixtures.inference.threads import in_threads
+from ppl_mixtures.families.prior import Prior
+from ppl_mixtures.parallel.chunks import row_slices
+from ppl_mixtures.parallel.threads import in_threads
 from ppl_mixtures.tables import Columns, Table, per_column
 
 TRACE_SHARE = 1e-3
@@ -33,7 +33,7 @@ def survey(table: Table, weights: np.ndarray | None, composition: bool) -> Surve
             lowest = np.where(x.T > 0, columns, np.inf).min(1)
         return Survey(n_zeros, lowest, (columns if composition else columns / sums).max(1, initial=0))
 
-    n_zeros, smallest, largest = zip(*in_threads(of_slab, list(slabs(table.values))), strict=True)
+    n_zeros, smallest, largest = zip(*in_threads(of_slab, list(row_slices(table.values))), strict=True)
     gather = table.place.gather
     return Survey(
         int(gather(sum(n_zeros)).sum()), gather(np.min(smallest, 0)).min(0), gather(np.max(largest, 0)).max(0)

@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 
 from ppl_mixtures.estimators.base import BaseMixture
 from ppl_mixtures.estimators.contrasts import interval
+from ppl_mixtures.estimators.posterior import posterior_draws
 from ppl_mixtures.estimators.settings import probability
 from ppl_mixtures.plots.style import component_names, literal, look, new_axes, side_legend
 
@@ -28,7 +29,7 @@ def plot_dots(
 ) -> Axes:
     """Plots a function of the parameters at the fit and, if `X` is given, its posterior intervals."""
     level, values = probability("level", level), quantity(fit.site_values())
-    bounds = None if X is None else interval(quantity(fit._draws(X)), level)
+    bounds = None if X is None else interval(quantity(posterior_draws(fit, X)), level)
     size, lines = fit.n_components_, np.arange(len(names))
     ax = new_axes(
         ax, 6.5 + 0.07 * max(map(len, names)), max(3, 1.2 + len(names) * min(0.17 + 0.02 * size, 0.3))

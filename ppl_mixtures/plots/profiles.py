@@ -8,10 +8,10 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from ppl_mixtures.checks.quantities import total_quantile
 from ppl_mixtures.estimators.base import BaseMixture
-from ppl_mixtures.estimators.contrasts import mean_shares
 from ppl_mixtures.estimators.settings import whole_number
 from ppl_mixtures.plots.dots import Sites, Values, most_telling, note_omissions, plot_dots
 from ppl_mixtures.plots.style import short
+from ppl_mixtures.result import leaf_shares
 
 
 def plot_profiles(
@@ -33,11 +33,10 @@ def plot_profiles(
         max_parts: A wider table shows the parts whose shares differ most between components.
         sort: Whether to put the largest parts first, and not keep the table's order.
     """
-    tree, units = fit.tree_, fit._fit.family.units
+    tree, units = fit.tree_, fit.result_.family.units
 
     def shares(sites: Sites) -> Values:
-        logs = np.log(mean_shares(tree, sites["concentration"]))
-        return np.exp(tree.layout.path_sums(logs)[..., : len(tree.leaves)])
+        return leaf_shares(tree, sites["concentration"])
 
     def profiles(sites: Sites) -> Values:
         if units is None:

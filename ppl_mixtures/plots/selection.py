@@ -5,7 +5,7 @@ from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 
 from ppl_mixtures.estimators.base import BaseMixture
 from ppl_mixtures.plots.style import new_axes, side_legend
-from ppl_mixtures.selection.search import EVIDENCE
+from ppl_mixtures.search.search import EVIDENCE
 
 
 def plot_selection(fit: BaseMixture, *, ax: Axes | None = None) -> Axes:

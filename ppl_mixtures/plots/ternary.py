@@ -38,7 +38,7 @@ def plot_ternary(fit: BaseMixture, groups: Any, X: Any = None, *, ax: Axes | Non
     draws, _ = _shares(np.asarray(fit.sample(N_DRAWS, random_state=0)[0]) @ members)
     points, labels = np.empty((0, 3)), np.empty(0, int)
     if X is not None:
-        values = fit._read(X)[0].values
+        values = fit.read_table(X, fit.result_.columns).values
         values = values[:: -(-len(values) // MOST_POINTS)]
         points, present = _shares(values @ members)
         labels = fit.predict(values)[present]

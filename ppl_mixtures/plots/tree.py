@@ -7,10 +7,10 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, NullFormatter
 
 from ppl_mixtures.estimators.base import BaseMixture
-from ppl_mixtures.estimators.contrasts import mean_shares
 from ppl_mixtures.estimators.settings import whole_number
 from ppl_mixtures.plots.dots import most_telling, note_omissions, plot_dots
 from ppl_mixtures.plots.style import short
+from ppl_mixtures.result import branch_shares
 from ppl_mixtures.trees import Tree
 
 
@@ -29,9 +29,9 @@ def plot_tree(
     width = max(map(len, lines.values()))
     ax = plot_dots(
         fit,
-        lambda sites: mean_shares(tree, sites["concentration"])[..., list(lines)],
+        lambda sites: branch_shares(tree, sites["concentration"])[..., list(lines)],
         [line.ljust(width) for line in lines.values()],
-        "mean share of the parent" + ", in the fit's units" * fit._fit.family.has_total,
+        "mean share of the parent" + ", in the fit's units" * (fit.result_.family.units is not None),
         X,
         level,
         ax,
@@ -48,7 +48,7 @@ def plot_tree(
 
 def _choose_branches(fit: BaseMixture, count: int) -> set[int]:
     """The most telling branches and their parents. Shares within rare nests are noisy, and count less."""
-    layout, shares = fit.tree_.layout, mean_shares(fit.tree_, fit.concentration_.to_numpy())
+    layout, shares = fit.tree_.layout, branch_shares(fit.tree_, fit.concentration_.to_numpy())
     parent_mass = fit.weights_ @ (np.exp(layout.path_sums(np.log(shares))) / shares)
     chosen: set[int] = set()
     for branch in most_telling(fit, shares * parent_mass).tolist():

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from ppl_mixtures.inference.place import Place
+from ppl_mixtures.parallel.sharding import Sharding
 from ppl_mixtures.tables.matching import fitted_order
 from ppl_mixtures.tables.reading import read_table
 from ppl_mixtures.tables.table import Columns, Table
@@ -29,7 +29,7 @@ def read_counts(X: Any, *, like: Columns | None = None) -> Table:
     >>> read_counts([[0, 3], [0, 0]]).values.nnz
     1
     """
-    if Place.of(X).across_hosts:
+    if Sharding.of(X).across_hosts:
         raise ValueError("Counts are fitted in one process; gather X, or pass a sparse matrix.")
     table = _sparse_table(X, like) or read_table(X, like=like, zero_rows=True)
     counts = CountMatrix(table.values, dtype=float, copy=sparse.issparse(table.values))

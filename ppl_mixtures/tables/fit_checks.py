@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 from jaxtyping import Float
 
-from ppl_mixtures.inference.rows import CHUNK_CELLS, slabs
+from ppl_mixtures.parallel.chunks import CHUNK_CELLS, row_slices
 from ppl_mixtures.tables.table import Table
 from ppl_mixtures.tables.totals import ROUND_OFF, constant_total, total_column
 from ppl_mixtures.trees.names import listing
@@ -69,7 +69,7 @@ def _rows_of_every_host(table: Table) -> np.ndarray:
 
 def _counted_chunks(values: np.ndarray, weights: Weights) -> Iterator[np.ndarray]:
     """The rows of positive weight. Each check stops at the first chunk that clears the table."""
-    for rows in slabs(values):
+    for rows in row_slices(values):
         yield values[rows] if weights is None else values[rows][weights[rows] > 0]
 
 
@@ -132,7 +132,7 @@ def _check_no_total_row(table: Table, weights: Weights) -> None:
         return
     last, sums = values[-1].astype(float), np.zeros(values.shape[1])
     slack = 1e-3 * last.sum()
-    for rows in slabs(values):
+    for rows in row_slices(values):
         sums += values[:-1][rows].sum(0, dtype=float)
         if sums.sum() > last.sum() + slack:
             return

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ppl_mixtures.inference.place import Place
-from ppl_mixtures.inference.rows import slabs
+from ppl_mixtures.parallel.chunks import row_slices
+from ppl_mixtures.parallel.sharding import Sharding
 from ppl_mixtures.tables.header import check_header_is_not_data, tidy_header
 from ppl_mixtures.tables.matching import fitted_order
 from ppl_mixtures.tables.sources import Source, open_source
@@ -36,7 +36,7 @@ def read_table(X: Any, *, like: Columns | None = None, zero_rows: bool = False) 
     columns = _columns(source, like)
     order = None if like is None else fitted_order(columns, like)
     table = _without_empty_rows(
-        Table(_values(source, columns), columns, None, source.index, Place.of(X)), zero_rows
+        Table(_values(source, columns), columns, None, source.index, Sharding.of(X)), zero_rows
     )
     if columns.named and source.labels_were_text and header_is_new and not (like and like.named):
         check_header_is_not_data(columns.names, table.values)
@@ -77,7 +77,7 @@ def _without_empty_rows(table: Table, zero_rows: bool) -> Table:
     values, kept = table.values, None
     ones = np.ones(values.shape[1], values.dtype)
     with np.errstate(over="ignore", invalid="ignore"):
-        for rows in slabs(values):
+        for rows in row_slices(values):
             chunk = values[rows]
             sums = chunk @ ones
             if chunk.min() >= 0 and sums.min() > 0 and sums.max() < np.inf:

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 import scipy.sparse
 
-from ppl_mixtures.inference.place import local_rows
+from ppl_mixtures.parallel.sharding import local_rows
 from ppl_mixtures.trees.names import is_blank, is_group, listing
 
 

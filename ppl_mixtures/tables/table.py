@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 from numpy.typing import ArrayLike
 
-from ppl_mixtures.inference.place import Place
+from ppl_mixtures.parallel.sharding import Sharding
 from ppl_mixtures.trees.names import listing
 
 
@@ -42,7 +42,7 @@ class Table:
     columns: Columns
     kept: Bool[np.ndarray, " input_rows"] | None = None
     index: Any = None
-    place: Place = field(default_factory=Place)
+    place: Sharding = field(default_factory=Sharding)
 
     @property
     def n_input_rows(self) -> int:

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from ppl_mixtures.inference.family import Parameters
 from scipy import special, stats
 from sklearn.exceptions import ConvergenceWarning
 
@@ -10,7 +11,6 @@ from benchmarks.posterior import POSTERIOR_ONLY, columns, covered, handwritten_n
 from ppl_mixtures.checks import calibrated, hamiltonian, laplace
 from ppl_mixtures.checks.draws import from_chains, relabel
 from ppl_mixtures.checks.target import Target
-from ppl_mixtures.inference.family import Parameters
 from tests.checks.conftest import COMPOSITIONS, VECTORS, fitted
 
 

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 import ppl_mixtures as ppm
-from ppl_mixtures.selection import fitting
+from ppl_mixtures.search import fit as fitting
 
 if __name__ == "__main__":
     folder, (processes, rank, port) = Path(sys.argv[1]), map(int, sys.argv[2:5])

@@ -5,8 +5,8 @@ from scipy import optimize, sparse, special, stats
 from sklearn.metrics import adjusted_rand_score
 
 import ppl_mixtures as ppm
-from ppl_mixtures.inference.climb import evaluate
-from ppl_mixtures.inference.update import flatten, gradient, unflatten
+from ppl_mixtures.fitting.e_step import e_step
+from ppl_mixtures.fitting.rows import Rows
 from tests.simulation import Truth, clades, clear_nesting
 
 DTM = ppm.DirichletTreeMultinomialMixture
@@ -57,11 +57,11 @@ def test_scores_are_products_of_scipys_dirichlet_multinomials(fit, data):
 
 @pytest.mark.parametrize("scale", [1, 1e7])
 def test_the_gradient_is_that_of_the_objective(fit, data, scale):
-    rows, like = fit._read(data[0])[1], fit._fit.parameters
-    like = like._replace(concentration=scale * A)
-    slope, centre = gradient(rows.family, like, evaluate(rows, like).sums), flatten(like)
+    family, like = fit.result_.family, fit.result_.parameters | {"concentration": scale * A}
+    rows = Rows(family, fit.read_table(data[0]).values)
+    slope, centre = family.gradient(like, e_step(rows, like).sums), family.to_vector(like)
     step = 1e-5 * np.random.default_rng(0).normal(size=len(centre))
-    ahead, behind = (evaluate(rows, unflatten(centre + s, like)).objective for s in (step, -step))
+    ahead, behind = (e_step(rows, family.from_vector(centre + s, like)).objective for s in (step, -step))
     assert (ahead - behind) / 2 == pytest.approx(slope @ step, rel=1e-3)
 
 

@@ -36,7 +36,7 @@ def test_names_are_escaped_and_a_failure_to_converge_is_shown():
     fit = ppm.NestedDirichletMixture(1, tree="flat").fit(table)
     assert "<script>" not in fit._repr_html_()
     assert "<th>&lt;script&gt;</th>" in fit._repr_html_()
-    fit._record = replace(fit._record, converged=False)
+    fit.result_ = replace(fit.result_, summary=fit.result_.summary._replace(converged=False))
     assert "Did not converge" in fit._repr_html_()
 
 

@@ -8,7 +8,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import adjusted_rand_score
 
 import ppl_mixtures as ppm
-from ppl_mixtures.selection import fitting
+from ppl_mixtures.search import fit as fitting
 from tests.simulation import Truth, separated
 
 ND, IBL = ppm.NestedDirichletMixture, ppm.InvertedBetaLiouvilleMixture

@@ -69,7 +69,7 @@ def changed(text, **changes):
         (lambda text: b"a,b\n1,2\n", "not a fit"),
         (lambda text: b"[1, 2]", "not a fit"),
         (lambda text: pickle.dumps({"a": 1}), "not a fit"),
-        (lambda text: changed(text, version=2), "format 2.*upgrade"),
+        (lambda text: changed(text, version=3), "format 3.*upgrade"),
         (lambda text: changed(text, parameters={}), "damaged"),
         (lambda text: changed(text, detection_limit=[1.0]), "damaged"),
     ],

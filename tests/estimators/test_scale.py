@@ -11,8 +11,9 @@ import pytest
 from threadpoolctl import threadpool_info
 
 import ppl_mixtures as ppm
-from ppl_mixtures.inference import complete_pass, rows
-from ppl_mixtures.selection import fitting
+from ppl_mixtures.fitting import e_step, rows
+from ppl_mixtures.parallel import chunks
+from ppl_mixtures.search import fit as fitting
 from tests.simulation import separated
 
 
@@ -33,17 +34,17 @@ def test_a_memory_map_is_streamed(tmp_path, monkeypatch):
 
 def test_an_interrupt_stops_a_pass_and_restores_the_threads(monkeypatch):
     x, calls = np.random.default_rng(0).dirichlet([3, 4, 5], 400_000), itertools.count()
-    before, chunk_sums = threadpool_info(), complete_pass.chunk_sums
+    before, chunk_sums = threadpool_info(), e_step._chunk_sums
 
-    def interrupted(coefficients, chunk, temperature):
-        if len(chunk.weight) == rows.CHUNK_ROWS[1] and next(calls) == 2:
+    def interrupted(family, chunk, *arguments):
+        if len(chunk.weights) == chunks.CHUNK_ROWS[1] and next(calls) == 2:
             signal.raise_signal(signal.SIGINT)
-        return chunk_sums(coefficients, chunk, temperature)
+        return chunk_sums(family, chunk, *arguments)
 
-    monkeypatch.setattr(complete_pass, "chunk_sums", interrupted)
+    monkeypatch.setattr(e_step, "_chunk_sums", interrupted)
     with pytest.raises(KeyboardInterrupt):
         ppm.NestedDirichletMixture(1, tree="flat").fit(x)
-    assert next(calls) < len(x) / rows.CHUNK_ROWS[1]
+    assert next(calls) < len(x) / chunks.CHUNK_ROWS[1]
     after = threadpool_info()
     assert all(library in after for library in before)
 

@@ -114,7 +114,7 @@ def test_rows_that_do_not_vary_are_refused(n_rows):
 
 
 def assert_finite(fit, x):
-    assert all(np.isfinite(field).all() for field in fit._fit.parameters if field is not None)
+    assert all(np.isfinite(field).all() for field in fit.result_.parameters.values())
     assert np.isfinite(fit.score_samples(x)).all()
 
 

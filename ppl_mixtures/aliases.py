@@ -1,0 +1,31 @@
+"""Names for the kinds of argument that the public classes take."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, Union
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ppl_mixtures.trees import Tree
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class HasShape(Protocol):
+    """A table of any library: a DataFrame, a sparse matrix, an AnnData or a `biom.Table`."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+
+TableLike: TypeAlias = ArrayLike | HasShape
+"""Rows of samples and columns of parts."""
+TreeLike: TypeAlias = Tree | str | os.PathLike[str] | Sequence[Any] | Mapping[str, Any]
+"""A `Tree`, Newick text or its path, nested lists or dicts, or "flat", "cascade" or "learn"."""
+PerColumn: TypeAlias = Union[ArrayLike, Mapping[str, float], "pd.Series"]
+"""One number for all the columns, or one for each, in their order or by name."""
+Seed: TypeAlias = int | np.random.RandomState | None
+"""What scikit-learn takes as a `random_state`."""
+PathLike: TypeAlias = str | os.PathLike[str]

@@ -1,0 +1,194 @@
+"""The family of counts. Its E-step is two sparse products, whose cost follows the counts that are not zero."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+from numpyro.distributions import Distribution
+from scipy import sparse
+from scipy.special import gammaln
+
+from ppl_mixtures.blocks import Blocks
+from ppl_mixtures.blocks.counts import Cells, PerCell
+from ppl_mixtures.blocks.lengths import LATTICE
+from ppl_mixtures.blocks.newton import PerComponent
+from ppl_mixtures.blocks.priors import BetaPrimePrior, GammaPrior, SitePrior
+from ppl_mixtures.distributions import DirichletTreeMultinomial
+from ppl_mixtures.families.factor import (
+    Factor,
+    Parameters,
+    Responsibilities,
+    Score,
+    Statistics,
+    Sums,
+    clip_concentration,
+)
+from ppl_mixtures.families.family import Family, Points, Weights
+from ppl_mixtures.parallel.chunks import CHUNK_CELLS, Positions, slices
+from ppl_mixtures.trees import Tree
+from ppl_mixtures.trees.layout import ancestors
+
+HALF_CAUCHY = BetaPrimePrior(0.5, 0.5)
+"""A half-Cauchy on the root of each concentration. Most blocks see few counts in some component, and a vague
+Gamma would take their concentrations to a million."""
+MOST_COORDINATES = 500
+"""Starts and cuts look at so many of the commonest parts."""
+SMALLEST_DRAWN = 0.05
+"""Smaller concentrations would give drawn proportions that underflow."""
+
+
+@dataclass(frozen=True, eq=False)
+class Tallies:
+    """The sufficient statistics of counts: how many of each component's rows have each of the cells."""
+
+    cells: Cells
+    rows: PerCell
+
+    def __getitem__(self, components: np.ndarray) -> "Tallies":
+        return Tallies(self.cells, self.rows[components])
+
+    def __add__(self, other: "Tallies") -> "Tallies":
+        slot, count = np.r_[self.cells.slot, other.cells.slot], np.r_[self.cells.count, other.cells.count]
+        cells, cell = distinct_cells(self.cells.blocks, slot, count)
+        rows = np.zeros((len(self.rows), len(cells.slot)))
+        rows[:, cell[: self.rows.shape[1]]] = self.rows
+        rows[:, cell[self.rows.shape[1] :]] += other.rows
+        return Tallies(cells, rows)
+
+
+def distinct_cells(blocks: Blocks, slot: np.ndarray, count: np.ndarray) -> tuple[Cells, np.ndarray]:
+    """The distinct pairs of a slot and a count, and which of them each given pair is."""
+    levels, level = np.unique(count, return_inverse=True)
+    keys, cell = np.unique(slot.astype(np.int64) * len(levels) + level, return_inverse=True)
+    slot, level = np.divmod(keys, max(len(levels), 1))
+    return Cells(blocks, slot, levels[level]), cell
+
+
+@dataclass(frozen=True, eq=False)
+class TreeCounts(Factor):
+    """One Dirichlet-multinomial for each inner node of a tree. `marks` says which of `cells` each row has."""
+
+    sites = ("concentration",)
+    tree: Tree
+    priors: Mapping[str, SitePrior]
+
+    @cached_property
+    def blocks(self) -> Blocks:
+        return Blocks(self.tree.layout.block, self.tree.layout.n_blocks)
+
+    def score(self, parameters: Parameters, statistics: Statistics) -> Score:
+        a, cells, marks = parameters["concentration"], statistics["cells"], statistics["marks"]
+        kernel = (marks @ np.ascontiguousarray(cells.log_terms(a).T)).T
+        return Score(kernel, np.zeros(len(a)), lambda weights: {"tallies": _tally(statistics, weights)})
+
+    def start(
+        self, statistics: Statistics, weights: Responsibilities, like: Parameters | None = None
+    ) -> Parameters:
+        """Starts each block at its cluster's pooled proportions, with a precision of one for each child."""
+        blocks, n_branches = self.blocks, len(self.tree.parents)
+        depth = np.maximum(statistics["counts"].sum(1), 1)
+        pooled = (statistics["slots"].T @ (weights * (np.median(depth) / depth)).T).T[:, :n_branches] + 0.5
+        a = pooled * blocks.spread(blocks.total(np.ones(n_branches)) / blocks.total(pooled))
+        tallies = _tally(statistics, weights)
+        return {
+            "concentration": tallies.cells.improve(a, tallies.rows, self.priors["concentration"], steps=20)
+        }
+
+    def likelihood_gradient(self, parameters: Parameters, sums: Sums) -> Parameters:
+        a, tallies = parameters["concentration"], sums["tallies"]
+        return {"concentration": a * tallies.cells.gradient(a, tallies.rows)}
+
+    def m_step(self, parameters: Parameters, sums: Sums, step_size: float = 1.0) -> Parameters:
+        a, tallies, prior = parameters["concentration"], sums["tallies"], self.priors["concentration"]
+        return {"concentration": tallies.cells.improve(a, tallies.rows, prior, steps=1, step_size=step_size)}
+
+    def from_vector(self, vector: np.ndarray, like: Parameters) -> Parameters:
+        return {"concentration": clip_concentration(super().from_vector(vector, like)["concentration"])}
+
+    def precision(self, parameters: Parameters) -> PerComponent:
+        return parameters["concentration"].sum(1)
+
+    def parameter_lengths(self, parameters: Parameters, sums: Sums) -> PerComponent:
+        """Counts are stated with their default prior, since a uniform mean is far from a sparse table's."""
+        a, tallies = parameters["concentration"], sums["tallies"]
+        information = tallies.cells.information(a, tallies.rows, self.priors["concentration"])
+        entries = np.log(a) - HALF_CAUCHY.log_density(a) + LATTICE
+        # Sparse counts may say less about a block than the prior does; it then costs nothing.
+        return np.maximum(information.log_determinant() / 2 + self.blocks.total(entries), 0).sum(1)
+
+
+def _tally(statistics: Statistics, weights: Responsibilities) -> Tallies:
+    return Tallies(statistics["cells"], (statistics["marks"].T @ weights.T).T)
+
+
+@dataclass(frozen=True, eq=False)
+class Counts(Family):
+    """Rows of counts in a sparse matrix, given their totals. A zero count is ordinary data."""
+
+    tree: Tree
+    priors: Mapping[str, SitePrior]
+    total_count: int = 1
+    """The total that `components` gives a row."""
+
+    @cached_property
+    def factors(self) -> tuple[TreeCounts]:  # type: ignore[override]
+        return (TreeCounts(self.tree, self.priors),)
+
+    @property
+    def tree_prior(self) -> GammaPrior:
+        prior = self.priors["concentration"]
+        return prior if isinstance(prior, GammaPrior) else GammaPrior(HALF_CAUCHY.alpha, 0.0)
+
+    def chunks(self, values: sparse.csr_array) -> list[Positions]:
+        return list(slices(values.shape[0], CHUNK_CELLS // 12))
+
+    def statistics(self, values: sparse.csr_array) -> Statistics:
+        slots = self._slot_counts(values)
+        cells, cell = distinct_cells(self.factors[0].blocks, slots.indices, slots.data)
+        marks = sparse.csr_array((np.ones(len(cell)), cell, slots.indptr), (slots.shape[0], len(cells.slot)))
+        factorials = values.copy()
+        factorials.data = gammaln(factorials.data + 1)
+        log_base = gammaln(values.sum(1) + 1) - factorials.sum(1)
+        return {"counts": values, "slots": slots, "cells": cells, "marks": marks, "log_base": log_base}
+
+    def coordinates(self, statistics: Statistics, weights: Weights) -> Points:
+        """The roots of the proportions of the commonest parts, in which the multinomial's noise is even."""
+        counts = statistics["counts"]
+        roots = (sparse.diags_array(1 / np.maximum(counts.sum(1), 1)) @ counts).sqrt()
+        points = roots[:, np.argsort(-(weights @ roots), kind="stable")[:MOST_COORDINATES]].toarray()
+        points -= np.average(points, 0, weights)
+        return points / np.sqrt(np.average(points**2, 0, weights).mean() + 1e-24)
+
+    def components(self, parameters: Parameters) -> Distribution:
+        return DirichletTreeMultinomial(parameters["concentration"], self.tree, self.total_count)
+
+    def observed_components(
+        self, parameters: Parameters, values: sparse.csr_array | None = None
+    ) -> Distribution:
+        totals = self.total_count if values is None else values.sum(1)[:, None]
+        return DirichletTreeMultinomial(parameters["concentration"], self.tree, totals)
+
+    def standardize(self, values: sparse.csr_array) -> sparse.csr_array:
+        return values
+
+    def latent_rows(
+        self, values: sparse.csr_array, parameters: Parameters, responsibilities: Responsibilities
+    ) -> Float[np.ndarray, "rows leaves"]:
+        """A draw of each row's unseen proportions from their posterior in its likeliest component."""
+        layout, blocks = self.tree.layout, self.factors[0].blocks
+        prior = np.maximum(parameters["concentration"], SMALLEST_DRAWN)[responsibilities.argmax(0)]
+        counts = self._slot_counts(values)[:, : len(layout.block)].toarray()
+        variates = np.random.default_rng(0).gamma(prior + counts) + 1e-300
+        logs = np.log(variates / blocks.spread(blocks.total(variates)))
+        return np.exp(np.maximum(layout.path_sums(logs)[:, : layout.n_leaves], -600))
+
+    def fixed_values(self) -> dict[str, Any]:
+        return {"total_count": self.total_count}
+
+    def _slot_counts(self, values: sparse.csr_array) -> sparse.csr_array:
+        """Each row's count on each branch, and then under each inner node."""
+        inner = sparse.csr_array(values) @ ancestors(self.tree.layout)
+        return sparse.hstack([values, inner[:, :-1], inner], format="csr")

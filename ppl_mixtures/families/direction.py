@@ -1,0 +1,116 @@
+"""The factor of a row's proportions: one Dirichlet for each inner node of a tree."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from jaxtyping import Bool
+
+from ppl_mixtures.blocks import Blocks, newton
+from ppl_mixtures.blocks.lengths import block_lengths, collapsed
+from ppl_mixtures.blocks.moments import fit_blocks
+from ppl_mixtures.blocks.newton import PerComponent
+from ppl_mixtures.blocks.priors import GammaPrior
+from ppl_mixtures.blocks.variational import (
+    GammaFactor,
+    expected_log_constant,
+    factor_at_mode,
+    update_concentration,
+)
+from ppl_mixtures.families.factor import (
+    PHANTOM_ROWS,
+    ConjugateFactor,
+    Parameters,
+    Responsibilities,
+    Score,
+    Statistics,
+    Sums,
+    Variational,
+    clip_concentration,
+)
+from ppl_mixtures.trees import Tree
+
+
+@dataclass(frozen=True, eq=False)
+class TreeDirection(ConjugateFactor):
+    """A Dirichlet tree. Its statistics, `log_shares`, are the logs of each branch's share of its parent.
+
+    They are sufficient, so the E-step is one matrix product and the sums are a second.
+    """
+
+    sites = ("concentration",)
+    tree: Tree
+    prior: GammaPrior
+
+    @cached_property
+    def priors(self) -> dict[str, GammaPrior]:  # type: ignore[override]
+        return {"concentration": self.prior}
+
+    @cached_property
+    def blocks(self) -> Blocks:
+        return Blocks(self.tree.layout.block, self.tree.layout.n_blocks)
+
+    def score(self, parameters: Parameters, statistics: Statistics) -> Score:
+        a, log_shares = parameters["concentration"], statistics["log_shares"]
+        constant = -self.blocks.log_normalizer(a).sum(1)
+        return Score(a @ log_shares, constant, lambda weights: {"log_shares": weights @ log_shares.T})
+
+    def start(
+        self, statistics: Statistics, weights: Responsibilities, like: Parameters | None = None
+    ) -> Parameters:
+        log_shares, n = statistics["log_shares"], weights.sum(1)
+        shares = np.exp(log_shares)
+        sums = (weights @ power.T for power in (shares, shares**2, log_shares))
+        return {"concentration": fit_blocks(self.blocks, n, *sums, prior=self.prior)}
+
+    def likelihood_gradient(self, parameters: Parameters, sums: Sums) -> Parameters:
+        a = parameters["concentration"]
+        return {"concentration": a * (sums["log_shares"] - sums["n"][:, None] * self.blocks.mean_log(a))}
+
+    def m_step(self, parameters: Parameters, sums: Sums, step_size: float = 1.0) -> Parameters:
+        a, n = parameters["concentration"], sums["n"] + PHANTOM_ROWS
+        target = sums["log_shares"] + PHANTOM_ROWS * self.blocks.mean_log(a)
+        if step_size < 1:
+            target += (1 - step_size) * (newton.expected_sums(self.blocks, a, n, self.prior) - target)
+        return {"concentration": newton.mode(self.blocks, n, target, self.prior, a)}
+
+    def from_vector(self, vector: np.ndarray, like: Parameters) -> Parameters:
+        return {"concentration": clip_concentration(super().from_vector(vector, like)["concentration"])}
+
+    def precision(self, parameters: Parameters) -> PerComponent:
+        return parameters["concentration"].sum(1)
+
+    def parameter_lengths(self, parameters: Parameters, sums: Sums) -> PerComponent:
+        return block_lengths(self.blocks, parameters["concentration"], sums["n"], self.prior).sum(1)
+
+    def collapsed(self, parameters: Parameters, sums: Sums) -> Bool[np.ndarray, " components"]:
+        return collapsed(self.blocks, parameters["concentration"], sums["n"], self.prior).any(1)
+
+    def collapse_gain(self, parameters: Parameters, sums: Sums) -> float:
+        """What collapsed blocks gain by being narrower than the same block over all the rows."""
+        blocks, a, n = self.blocks, parameters["concentration"], sums["n"]
+        if not (tied := collapsed(blocks, a, n, self.prior)).any():
+            return 0.0
+        pooled = newton.mode(blocks, n.sum()[None], sums["log_shares"].sum(0)[None], self.prior)
+        freedom = n[:, None] * (blocks.total(np.ones(a.shape[1])) - 1)
+        return float((tied * freedom * np.log(blocks.total(a) / blocks.total(pooled))).sum() / 2)
+
+    def variational_start(self, parameters: Parameters, n: PerComponent) -> Variational:
+        return {"concentration": factor_at_mode(self.blocks, parameters["concentration"], n, self.prior)}
+
+    def variational_offset(self, posterior: Variational, order: int) -> PerComponent:
+        factor = posterior["concentration"]
+        expected = expected_log_constant(self.blocks, factor, order)
+        return (expected + self.blocks.log_normalizer(factor.mean)).sum(1)
+
+    def variational_update(self, posterior: Variational, sums: Sums, order: int) -> Variational:
+        factor: GammaFactor = posterior["concentration"]
+        log_shares = np.minimum(sums["log_shares"], 0)
+        return {
+            "concentration": update_concentration(
+                self.blocks, factor, sums["n"], log_shares, self.prior, order
+            )
+        }
+
+    def variational_kl(self, posterior: Variational) -> float:
+        return posterior["concentration"].kl_from(self.prior.shape, self.prior.rate).sum()

@@ -1,0 +1,1 @@
+"""Fits a mixture whose number of components, tree and units are given."""

@@ -1,0 +1,121 @@
+"""The EM loop, which takes a mixture to the nearest maximum of its objective.
+
+An M-step is a gradient step scaled by the curvature that labelled rows would have. Where components overlap
+that is too short, so L-BFGS corrects it from the last few steps. No step that lowers the objective is taken.
+"""
+
+from collections import deque
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from ppl_mixtures.families import Family, Parameters
+from ppl_mixtures.fitting.e_step import State, e_step
+from ppl_mixtures.fitting.rows import Rows
+
+MEMORY = 10
+"""The number of past steps that L-BFGS remembers."""
+LARGEST_CORRECTION = 1.5
+"""The most that L-BFGS may add to any unconstrained parameter in one step."""
+IDLE_STEPS = 3
+"""After so many steps without a higher objective, the loop has stalled."""
+
+
+class EMResult(NamedTuple):
+    """Where a run ended, and the objective at each of its steps."""
+
+    state: State
+    history: list[float]
+    converged: bool
+
+
+class _Iterate(NamedTuple):
+    """A point in unconstrained coordinates with its gradient and its M-step, or the change in all three."""
+
+    position: np.ndarray
+    gradient: np.ndarray
+    step: np.ndarray
+
+
+def fit_em(
+    rows: Rows,
+    start: Parameters,
+    *,
+    tolerance: float,
+    max_steps: int,
+    temperature: float = 1.0,
+    on_step: Callable[[], object] = lambda: None,
+) -> EMResult:
+    """Runs until the last step gained, and the next one promises, less than `tolerance` nats."""
+    family = rows.family
+    state = e_step(
+        rows, start | {"weights": start["weights"] / start["weights"].sum()}, temperature=temperature
+    )
+    history, gain = [state.objective], np.inf
+    changes: deque[_Iterate] = deque(maxlen=MEMORY)
+    last, stretch = None, 1.0
+    for _ in range(max_steps):
+        on_step()
+        plain = family.m_step(state.parameters, state.sums)
+        position = family.to_vector(state.parameters)
+        here = _Iterate(position, family.gradient(*state[:2]), family.to_vector(plain) - position)
+        if last is not None:
+            change = _Iterate(position - last.position, last.gradient - here.gradient, last.step - here.step)
+            if change.position @ change.gradient > 0:
+                changes.append(change)
+                stretch = 1.0
+            else:  # The objective curves upwards here, as when leaving a saddle.
+                changes.clear()
+                stretch *= 2
+        last = here
+        correction = stretch * _quasi_newton_step(here, changes) - here.step
+        correction *= LARGEST_CORRECTION / max(np.abs(correction).max(), LARGEST_CORRECTION)
+
+        noise = _rounding_error(family, state)
+        promise = max(abs(here.gradient @ here.step), here.gradient @ (here.step + correction)) / 2
+        if max(gain, promise) < tolerance + noise:
+            return EMResult(state, history, True)
+        for trial in _trials(family, state, plain, here, correction):
+            better = e_step(rows, trial, temperature=temperature)
+            if better.objective >= state.objective - noise:
+                break
+            changes.clear()
+            stretch = 1.0
+        else:
+            better = state
+        if better is state or len(history) - np.argmax(history) > IDLE_STEPS:
+            return EMResult(state, history, bool(promise < 100 * (tolerance + noise)))
+        gain, state = better.objective - state.objective, better
+        history.append(state.objective)
+    return EMResult(state, history, False)
+
+
+def _quasi_newton_step(here: _Iterate, changes: deque[_Iterate]) -> np.ndarray:
+    """L-BFGS's two loops. The M-step is its initial inverse Hessian, known on every gradient seen so far."""
+    residual, direction = here.gradient, here.step
+    weights = []
+    for change in reversed(changes):
+        weights.append(weight := change.position @ residual / (change.position @ change.gradient))
+        residual, direction = residual - weight * change.gradient, direction - weight * change.step
+    for change, weight in zip(changes, reversed(weights), strict=True):
+        excess = weight - change.gradient @ direction / (change.position @ change.gradient)
+        direction = direction + excess * change.position
+    return direction
+
+
+def _trials(
+    family: Family, state: State, plain: Parameters, here: _Iterate, correction: np.ndarray
+) -> Iterator[Parameters]:
+    """Ever more cautious steps."""
+    if correction.any() and here.gradient @ (here.step + correction) > 0:
+        yield family.from_vector(here.position + here.step + correction, plain)
+    yield plain
+    for step_size in 0.25 ** np.arange(1, 7):
+        yield family.m_step(state.parameters, state.sums, step_size)
+
+
+def _rounding_error(family: Family, state: State) -> float:
+    """A row's log density is a small difference of terms as large as `a log a`, for a precision `a`."""
+    sizes = 1 + sum(factor.precision(state.parameters) for factor in family.factors)
+    return 1e-15 * float(state.sums["n"] @ (sizes * np.log(sizes)) + abs(state.objective))

@@ -1,0 +1,1 @@
+"""Spreads a table's rows over chunks, threads, devices and processes."""

@@ -1,0 +1,106 @@
+import jax
+import numpy as np
+import pytest
+from scipy import special
+
+import ppl_mixtures as ppm
+from ppl_mixtures.families import Censored, Compositions, PositiveVectors
+from ppl_mixtures.fitting import rows as rows_module
+from ppl_mixtures.fitting.e_step import e_step, responsibilities
+from ppl_mixtures.fitting.em import fit_em
+from ppl_mixtures.fitting.initialize import from_responsibilities, k_means
+from ppl_mixtures.fitting.rows import Rows
+from ppl_mixtures.parallel import chunks
+from ppl_mixtures.parallel.sharding import Sharding
+from tests.simulation import separated
+
+
+def problem(seed, positive, n_parts=6, zeros=False, n_rows=300):
+    truth, *_ = separated(seed, 3, n_parts, positive, barely=True)
+    x, _ = truth.draw(n_rows, np.random.default_rng(seed))
+    limits = np.quantile(x, 0.1, axis=0)
+    if zeros:
+        x = x * ((x > limits) | (x == x.max(1, keepdims=True)))
+    parameters = {"weights": truth.weights, "concentration": truth.concentration}
+    family = Compositions(truth.tree, {"concentration": ppm.Prior().gamma})
+    if positive:
+        parameters |= dict(zip(("alpha", "beta", "scale"), truth.totals.T, strict=True))
+        family = PositiveVectors(truth.tree, family.priors, prior=ppm.Prior(), units=np.ones(n_parts))
+    rows = Rows(Censored(family.with_default_priors(x, np.ones(len(x))), limits, zeros), x)
+    if zeros:
+        parameters["lost"] = from_responsibilities(rows, np.ones((3, len(x))))["lost"]
+    return truth, rows, parameters
+
+
+@pytest.mark.parametrize("positive", [False, True])
+@pytest.mark.parametrize("seed", range(3))
+def test_the_e_step_agrees_with_scipy(seed, positive):
+    truth, rows, parameters = problem(seed, positive)
+    joint = truth.joint(rows.values)
+    for variant in (rows, Rows(rows.family, rows.values, cache=False)):
+        state = e_step(variant, parameters)
+        assert state.log_likelihood == pytest.approx(special.logsumexp(joint, axis=1).sum(), rel=1e-11)
+        np.testing.assert_allclose(state.sums["n"], special.softmax(joint, axis=1).sum(0))
+        np.testing.assert_allclose(
+            responsibilities(variant, parameters), special.softmax(joint, 1), atol=1e-10
+        )
+    tempered = e_step(rows, parameters, temperature=0.5)
+    np.testing.assert_allclose(tempered.sums["n"], special.softmax(joint / 2, axis=1).sum(0))
+
+
+@pytest.mark.parametrize("zeros", [False, True])
+@pytest.mark.parametrize("positive", [False, True])
+def test_gradient_is_that_of_the_objective(positive, zeros):
+    _, rows, parameters = problem(4, positive, zeros=zeros)
+    family, sums = rows.family, e_step(rows, parameters).sums
+    slope, centre = family.gradient(parameters, sums), family.to_vector(parameters)
+    for step in 1e-6 * np.random.default_rng(0).normal(size=(4, len(centre))):
+        ahead, behind = (
+            e_step(rows, family.from_vector(centre + s, parameters)).objective for s in (step, -step)
+        )
+        assert (ahead - behind) / 2 == pytest.approx(slope @ step, rel=1e-4)
+
+
+def test_sums_do_not_depend_on_the_chunks(monkeypatch):
+    _, rows, parameters = problem(0, False, zeros=True, n_rows=1500)
+    whole = e_step(rows, parameters)
+    monkeypatch.setattr(chunks, "CHUNK_CELLS", 1000)
+    monkeypatch.setattr(rows_module, "CACHE_CELLS", 0)
+    streamed = e_step(Rows(rows.family, rows.values), parameters)
+    assert streamed.log_likelihood == pytest.approx(whole.log_likelihood, rel=1e-12)
+    np.testing.assert_allclose(streamed.sums["log_shares"], whole.sums["log_shares"], rtol=1e-10)
+
+
+@pytest.mark.parametrize("positive", [False, True])
+@pytest.mark.parametrize("seed", range(3))
+def test_em_only_rises_and_ends_where_the_gradient_vanishes(seed, positive):
+    _, rows, _ = problem(seed, positive)
+    start = from_responsibilities(rows, k_means(rows, 4, np.random.RandomState(seed)))
+    state, history, converged = fit_em(rows, start, tolerance=1e-9, max_steps=1000)
+    assert converged
+    assert np.diff(history).min() > -1e-8
+    assert np.abs(rows.family.gradient(state.parameters, state.sums)).max() < 0.02
+
+
+@pytest.mark.parametrize("positive", [False, True])
+def test_a_device_gives_the_hosts_sums(positive):
+    _, rows, parameters = problem(1, positive)
+    on_device = Rows(rows.family, rows.values, sharding=Sharding(tuple(jax.devices()[:1])))
+    expected, found = (e_step(each, parameters, temperature=0.7) for each in (rows, on_device))
+    for ours, theirs in zip(jax.tree.leaves(found), jax.tree.leaves(expected), strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-10, atol=1e-10)
+
+
+def test_a_search_compiles_nothing_for_its_candidates(caplog):
+    def fit(seed, size, zeros):
+        x = separated(seed, size, 9)[1][:500]
+        x[:zeros, 0] = 0
+        return ppm.NestedDirichletMixture(random_state=0).fit(x)
+
+    fit(0, 2, zeros=3)
+    with jax.log_compiles():
+        assert len(fit(1, 3, zeros=0).moves_) > 5
+        assert len(fit(2, 3, zeros=5).moves_) > 5
+        assert not caplog.text
+        jax.jit(lambda x: x + 1)(0)
+    assert "Compiling" in caplog.text
