@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from ppl_mixtures.blocks import Blocks
 from ppl_mixtures.families import Family, Parameters
@@ -15,6 +16,8 @@ from ppl_mixtures.fitting import e_step
 from ppl_mixtures.fitting.rows import Rows
 from ppl_mixtures.parallel.chunks import CHUNK_ROWS
 from ppl_mixtures.parallel.threads import worker_threads
+from ppl_mixtures.search.clusters.fit import Clustering
+from ppl_mixtures.search.clusters.outliers import below_floors
 from ppl_mixtures.search.criteria import Learned
 from ppl_mixtures.search.search import Move
 from ppl_mixtures.tables import Columns
@@ -51,6 +54,8 @@ class FitResult:
         The log likelihood, the criteria and the objective's history.
     moves
         What the search tried.
+    clustering
+        The components that "auto" joined, and what makes a row an outlier.
     """
 
     columns: Columns
@@ -59,6 +64,7 @@ class FitResult:
     learned: Learned
     summary: Summary
     moves: Sequence[Move]
+    clustering: Clustering = field(default_factory=Clustering)
 
     def responsibilities(
         self, values: Values, n_jobs: int | None = None
@@ -73,6 +79,12 @@ class FitResult:
     def log_densities(self, values: Values, n_jobs: int | None = None) -> Float[np.ndarray, " rows"]:
         """Each row's log density."""
         return self._for_rows(e_step.log_densities, values, n_jobs)
+
+    def outliers(self, values: Values, n_jobs: int | None = None) -> Bool[np.ndarray, " rows"]:
+        """Whether each row is a gross outlier. Those among the fitted rows did not shape the parameters."""
+        if self.clustering.floors is None:
+            return np.zeros(values.shape[0], bool)
+        return self._for_rows(partial(below_floors, floors=self.clustering.floors), values, n_jobs)
 
     def _for_rows(self, function: Any, values: Values, n_jobs: int | None) -> np.ndarray:
         with worker_threads(n_jobs) if values.shape[0] > CHUNK_ROWS[1] else nullcontext():

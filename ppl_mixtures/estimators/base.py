@@ -32,6 +32,7 @@ from ppl_mixtures.fitting.rows import Rows
 from ppl_mixtures.parallel.sharding import Sharding
 from ppl_mixtures.parallel.threads import worker_threads
 from ppl_mixtures.result import FitResult, Summary
+from ppl_mixtures.search.clusters.fit import Clustering
 from ppl_mixtures.search.criteria import Learned, half_bic, message_length
 from ppl_mixtures.search.fit import Outcome, Plan, fit_mixture, polish
 from ppl_mixtures.search.sample import draw_rows
@@ -42,7 +43,7 @@ from ppl_mixtures.trees import Tree
 Method = Literal["variational", "em", "closed_form"]
 CriterionName = Literal["message_length", "bic"]
 PriorLike = Literal["weak"] | Prior | None
-ComponentCount = int | Literal["auto"]
+ComponentCount = int | Literal["auto", "density"]
 
 
 class Problem(NamedTuple):
@@ -181,9 +182,10 @@ class BaseMixture(FittedMixture, DensityMixin, BaseEstimator, ABC):
                 on_step=progress.update,
                 on_move=progress.show_move,
             )
-            family, (state, history, converged) = self._resume(search, plan, problem) or fit_mixture(
+            outcome = self._resume(search, plan, problem) or fit_mixture(
                 search, plan, family, table.values, weights, table.place
             )
+        family, (state, history, converged), clustering = outcome
         summary = Summary(
             n_rows=float(n_rows if weights is None else weights.sum()),
             n_zeros=n_zeros,
@@ -193,7 +195,9 @@ class BaseMixture(FittedMixture, DensityMixin, BaseEstimator, ABC):
             converged=converged,
             history=history,
         )
-        self.result_ = FitResult(table.columns, family, state.parameters, learned, summary, search.moves)
+        self.result_ = FitResult(
+            table.columns, family, state.parameters, learned, summary, search.moves, clustering
+        )
         return self._concerns(plan, family.collapsed(state.parameters, state.sums))
 
     def __sklearn_tags__(self) -> Tags:
@@ -239,7 +243,8 @@ class BaseMixture(FittedMixture, DensityMixin, BaseEstimator, ABC):
         )
         family = family.with_default_priors(table.place.rows(table.values, index), sample_weights)
         rows = Rows(family, table.values, weights, sharding=table.place)
-        return polish(search, plan, rows, self.result_.parameters)
+        clustering = self.result_.clustering if plan.seeks_clusters else Clustering()
+        return polish(search, plan, rows, self.result_.parameters, clustering)
 
     def _concerns(self, plan: Plan, collapsed: np.ndarray) -> list[str]:
         concerns = []

@@ -173,6 +173,8 @@ class MixtureClassifier(ClassifierMixin, BaseEstimator):
                 "NestedDirichletMixture(), or None."
             )
         mixture = NestedDirichletMixture() if self.estimator is None else clone(self.estimator)
+        if is_word(mixture.n_components, "auto"):  # A class needs its density, whatever its clusters.
+            mixture.n_components = "density"
         return mixture if self.random_state is None else mixture.set_params(random_state=self.random_state)
 
     def _fit_class(self, label: object, family: Family, table: Table, weights: np.ndarray) -> BaseMixture:

@@ -22,7 +22,7 @@ def summary_html(fit: FittedMixture) -> str:
         '<div class="tex2jax_ignore mathjax_ignore">'
         f"<p><b>{escape(type(fit).__name__)}</b>: {size}, with {_counted(fit.n_zeros_, 'zero')}.<br>"
         f"{ending} in {_counted(fit.n_iter_, 'step')}. Log likelihood {fit.log_likelihood_:,.1f}, "
-        f"message length {fit.message_length_:,.1f} nats.</p>{_components(fit)}"
+        f"message length {fit.message_length_:,.1f} nats.</p>{_components(fit)}{_clustering(fit)}"
         f"<details><summary>Tree with {_counted(len(fit.tree_.nests), 'nest')}</summary>"
         f"{fit.tree_._repr_html_()}</details></div>"
     )
@@ -46,6 +46,23 @@ def _components(fit: FittedMixture) -> str:
     if fit.n_components_ > MOST_COMPONENTS:
         note += f" The {MOST_COMPONENTS} heaviest components are shown."
     return f"<table>{''.join(f'<tr>{line}</tr>' for line in lines)}</table><p>{note}</p>"
+
+
+def _clustering(fit: FittedMixture) -> str:
+    """What "auto" set aside and joined."""
+    html = ""
+    if fit.n_outliers_:
+        html += f"<p>Set aside {_counted(fit.n_outliers_, 'gross outlier')}: see <code>is_outlier</code>.</p>"
+    if joins := fit.result_.clustering.joins:
+        n_joined = sum(len(join.components) for join in joins if join.joined)
+        title = (
+            f"Joined {n_joined} components that only modelled shape"
+            if n_joined
+            else "Kept overlapping components"
+        )
+        reasons = "".join(f"<li>{join.explain()}</li>" for join in joins[:MOST_COMPONENTS])
+        html += f"<details><summary>{title}</summary><ul>{reasons}</ul></details>"
+    return html
 
 
 def _counted(count: int, noun: str) -> str:

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Union
 
 import jax
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 from numpy.typing import ArrayLike
 from numpyro.distributions import Distribution
 from sklearn.exceptions import NotFittedError
@@ -14,6 +14,7 @@ from ppl_mixtures.aliases import Seed, TableLike
 from ppl_mixtures.distributions import Mixture
 from ppl_mixtures.estimators.settings import whole_number
 from ppl_mixtures.result import FitResult
+from ppl_mixtures.search.clusters.joining import Join
 from ppl_mixtures.search.criteria import tree_length, units_length
 from ppl_mixtures.search.search import Move
 from ppl_mixtures.tables import Columns, Table, read_table, read_weights
@@ -153,8 +154,31 @@ class FittedMixture:
 
     @property
     def selection_(self) -> "pd.Series":
-        """The best value of the criterion, in nats, for each number of components tried."""
-        return self.moves_.groupby("n_components")["length"].min()
+        """The best value of the criterion, in nats, for each number of components tried.
+
+        "auto" may end at a size that is not the lowest. `selection_.attrs["joins"]` then says why, in words.
+        """
+        lengths = self.moves_.groupby("n_components")["length"].min()
+        lengths.attrs["joins"] = [join.explain() for join in self.result_.clustering.joins]
+        return lengths
+
+    @property
+    def joins_(self) -> "pd.DataFrame":
+        """Each group of the search's components that had no valley within it, and whether "auto" joined it.
+
+        `weight` is its share of the rows. `valley` is the density between its two sides, over the least that
+        one cluster could have there. `saving` is the nats by which one multivariate t states it more briefly.
+        """
+        import pandas as pd
+
+        return pd.DataFrame(self.result_.clustering.joins, columns=list(Join._fields)).astype(
+            {"saving": float}
+        )
+
+    @property
+    def n_outliers_(self) -> int:
+        """How many gross outliers "auto" set aside. They count in `log_likelihood_`, but shape no parameter."""
+        return round(self.result_.clustering.n_outliers)
 
     @property
     def n_features_in_(self) -> int:
@@ -183,6 +207,22 @@ class FittedMixture:
         """
         table = self.read_table(X, self.result_.columns)
         return table.realign(self.result_.labels(table.values, self.n_jobs), -1)
+
+    def is_outlier(self, X: TableLike) -> Bool[np.ndarray, " rows"]:
+        """Whether each row lies so far outside every component that "auto" would set it aside.
+
+        Parameters
+        ----------
+        X : table of shape (rows, parts)
+
+        Returns
+        -------
+        ndarray of shape (rows,)
+            It is False throughout if `n_components` is not "auto", or if over a tenth of the fitted rows
+            were that far out, since the fit then sets nothing aside.
+        """
+        table = self.read_table(X, self.result_.columns)
+        return table.realign(self.result_.outliers(table.values, self.n_jobs), False)
 
     def predict_proba(self, X: TableLike) -> Float[np.ndarray, "rows components"]:
         """Each row's chance of belonging to each component, also called the component's responsibility.

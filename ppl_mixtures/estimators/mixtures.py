@@ -90,8 +90,9 @@ class NestedDirichletMixture(ContinuousMixture):
 
     Parameters
     ----------
-    n_components : int or "auto", default "auto"
-        The number of components, or "auto" to choose it.
+    n_components : int, "auto" or "density", default "auto"
+        The number of components. "auto" gives each cluster one, and sets gross outliers aside. "density"
+        keeps every component that shortens the message.
     tree : Tree, str, path or nested lists, default "learn"
         The tree over the columns: a `Tree`, Newick text or its path, nested lists, "flat" for no nests,
         "cascade" for a generalized Dirichlet, or "learn" to find the one with the shortest message.
@@ -181,8 +182,9 @@ class InvertedBetaLiouvilleMixture(ContinuousMixture):
 
     Parameters
     ----------
-    n_components : int or "auto", default "auto"
-        The number of components, or "auto" to choose it.
+    n_components : int, "auto" or "density", default "auto"
+        The number of components. "auto" gives each cluster one, and sets gross outliers aside. "density"
+        keeps every component that shortens the message.
     tree : Tree, str, path or nested lists, default "learn"
         The tree over the columns: a `Tree`, Newick text or its path, nested lists, "flat" for no nests,
         "cascade" for a generalized Dirichlet, or "learn" to find the one with the shortest message.

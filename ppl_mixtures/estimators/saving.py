@@ -12,6 +12,8 @@ from ppl_mixtures.families import Censored, Compositions, Counts, Family, Parame
 from ppl_mixtures.families.beta_prime import BetaPrimeTotal
 from ppl_mixtures.families.counts import HALF_CAUCHY
 from ppl_mixtures.result import FitResult, Summary
+from ppl_mixtures.search.clusters.fit import Clustering
+from ppl_mixtures.search.clusters.joining import Join
 from ppl_mixtures.search.criteria import Learned
 from ppl_mixtures.search.search import Move
 from ppl_mixtures.storage import Content, decode, encode, insist, read_tree
@@ -42,6 +44,7 @@ def describe_mixture(mixture: FittedMixture) -> Content:
         "parameters": result.parameters,
         "summary": result.summary._asdict(),
         "moves": [move._asdict() for move in result.moves],
+        "clustering": result.clustering._asdict() | {"joins": [j._asdict() for j in result.clustering.joins]},
     }
 
 
@@ -52,7 +55,8 @@ def restore_mixture(mixture: Fitted, content: Content) -> Fitted:
     summary = Summary(**content["summary"])
     moves = [Move(**move | {"components": tuple(move["components"])}) for move in content["moves"]]
     learned = Learned(bool(content["tree_is_learned"]), bool(content["units_are_learned"]))
-    mixture.result_ = FitResult(columns, family, parameters, learned, summary, moves)
+    clustering = _read_clustering(len(parameters["weights"]), **content.get("clustering", {}))
+    mixture.result_ = FitResult(columns, family, parameters, learned, summary, moves, clustering)
 
     sites = {"weights", *(site for factor in family.factors for site in factor.sites)}
     insist(
@@ -144,6 +148,15 @@ def _read_family(mixture: Any, content: Content, parameters: Parameters) -> Fami
     limits = _numbers(content["detection_limit"], "detection_limit")
     insist(limits.shape == (len(tree.leaves),), "it lacks a detection limit for each column")
     return Censored(base, limits, learns_dropout="lost" in parameters)
+
+
+def _read_clustering(size: int, joins: Any = (), floors: Any = None, n_outliers: Any = 0.0) -> Clustering:
+    joins = [Join(**join | {"components": tuple(join["components"])}) for join in joins]
+    for join in joins:
+        _numbers([*join.components, join.weight, join.valley, join.saving or 0], "record of joins")
+    floors = None if floors is None else _numbers(floors, "floors")
+    insist(floors is None or floors.shape == (size,), "it lacks a floor for each component")
+    return Clustering(joins, floors, float(_numbers(n_outliers, "n_outliers")))
 
 
 def _describe_prior(prior: Any) -> Content:

@@ -98,8 +98,10 @@ def read_plan(estimator: Any) -> Plan:
         raise ValueError(f"tol={tol!r} is not allowed; give a positive number of nats.")
     if max_iter is None:
         max_iter = 20_000 if method == "closed_form" else 1000
+    is_chosen = is_word(size, "auto") or is_word(size, "density")
     return Plan(
-        size=None if is_word(size, "auto") else component_count("n_components", size, ", or 'auto'"),
+        size=None if is_chosen else component_count("n_components", size, ", or 'auto' or 'density'"),
+        seeks_clusters=is_word(size, "auto") and method != "closed_form",
         method=method,
         n_starts=whole_number("n_init", estimator.n_init),
         schedule=_read_schedule(estimator.annealing),

@@ -9,7 +9,10 @@ from ppl_mixtures.search.search import EVIDENCE
 
 
 def plot_selection(fit: BaseMixture, *, ax: Axes | None = None) -> Axes:
-    """The best criterion found for each number of components, with every split that was tried."""
+    """The best criterion found for each number of components, with every split that was tried.
+
+    A dashed line leads from the search's components to the clusters that "auto" joined them into.
+    """
     search = fit.moves_
     if search.empty:
         raise ValueError("This fit climbed from the last one and made no search; fit with warm_start=False.")
@@ -28,6 +31,12 @@ def plot_selection(fit: BaseMixture, *, ax: Axes | None = None) -> Axes:
         if chosen.any():
             points = search[chosen]
             ax.plot(points["n_components"], points["length"], marker, color=color, label=label, zorder=1)
+    for join in search[search["move"] == "join"].itertuples():
+        joined = sum(each.joined for each in fit.result_.clustering.joins)
+        start = search.loc[: join.Index - 1].query("accepted").iloc[-1]
+        label = f"{len(join.components)} joined into {joined}:\nno valley between them"
+        path = [start["n_components"], join.n_components], [start["length"], join.length]
+        ax.plot(*path, "--o", markevery=[1], color="C1", label=label)
     ax.axvline(fit.n_components_, color="C0", linestyle=":", label=f"the fit: {fit.n_components_}")
     ax.set_yscale("symlog", linthresh=10)
     ax.set_yticks([0, EVIDENCE, *(10**power for power in range(1, len(f"{search['length'].max():.0f}") + 1))])

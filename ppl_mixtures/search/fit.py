@@ -3,6 +3,7 @@
 import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -16,6 +17,13 @@ from ppl_mixtures.fitting.rows import Rows
 from ppl_mixtures.fitting.variational import fit_variational
 from ppl_mixtures.parallel.sharding import Sharding
 from ppl_mixtures.search.annealing import anneal, sweep_sizes
+from ppl_mixtures.search.clusters.fit import (
+    Clustering,
+    fit_without_outliers,
+    one_for_each_cluster,
+    only_shape_is_left,
+)
+from ppl_mixtures.search.clusters.outliers import find_floors
 from ppl_mixtures.search.dropout import choose_dropout
 from ppl_mixtures.search.published import split_while_halves_survive
 from ppl_mixtures.search.rounding import Grid
@@ -41,11 +49,14 @@ class Plan:
     order: int
     tolerance: float
     max_steps: int
+    seeks_clusters: bool = False
+    """Whether to join the components of one cluster, and to set gross outliers aside."""
 
 
 class Outcome(NamedTuple):
     family: Family
     run: EMResult
+    clustering: Clustering = Clustering()
 
 
 def fit_mixture(
@@ -67,20 +78,30 @@ def fit_mixture(
         family = family.replace(units=first_units(sample, sample_weights))
     family = family.with_default_priors(sample, sample_weights)
     rows = Rows(family, sample, sample_weights)
-    best = _search(search, plan, rows)
+    if plan.seeks_clusters:
+        search.is_enough = only_shape_is_left
+    best, joins = _search(search, plan, rows), []
+    if plan.seeks_clusters:
+        best, joins = one_for_each_cluster(search, best)
     if np.ptp(
         sharding.gather([best.size, zlib.crc32(np.array(best.rows.family.tree.parents).tobytes())]), axis=0
     ).any():
         raise RuntimeError("The processes chose different models; give all the same settings and software.")
+    clustering = Clustering(
+        joins, find_floors(best, max(n_rows, rows.count)) if plan.seeks_clusters else None
+    )
     if len(index) < (n_rows if weights is None else np.count_nonzero(weights)):
         start = jax.tree.map(lambda field: sharding.gather(field)[0], best.parameters)
-        return polish(search, plan, Rows(best.rows.family, values, weights, sharding=sharding), start)
-    family, run = polish(search, plan, best.rows, best.parameters)
-    lead_in = [] if plan.method == "closed_form" or "lost" in best.parameters else best.history[:-1]
-    return Outcome(family, run._replace(history=[*lead_in, *run.history]))
+        rows = Rows(best.rows.family, values, weights, sharding=sharding)
+        return polish(search, plan, rows, start, clustering)
+    rows = best.rows if best.rows.count == rows.count else rows.with_family(best.rows.family)
+    family, run, clustering = polish(search, plan, rows, best.parameters, clustering)
+    continues = not (plan.method == "closed_form" or "lost" in best.parameters or clustering.n_outliers)
+    lead_in = best.history[:-1] if continues and rows is best.rows else []
+    return Outcome(family, run._replace(history=[*lead_in, *run.history]), clustering)
 
 
-def polish(search: Search, plan: Plan, rows: Rows, start: Parameters) -> Outcome:
+def polish(search: Search, plan: Plan, rows: Rows, start: Parameters, clustering: Clustering) -> Outcome:
     """Runs to convergence from a start, and puts the heaviest component first."""
     family, start = rows.family, choose_dropout(search, rows, start, plan.max_steps)
     settings = {"tolerance": plan.tolerance, "max_steps": plan.max_steps, "on_step": search.on_step}
@@ -88,11 +109,11 @@ def polish(search: Search, plan: Plan, rows: Rows, start: Parameters) -> Outcome
         posterior, history, converged = fit_variational(rows, start, order=plan.order, **settings)  # type: ignore
         run = EMResult(e_step(rows, posterior.mean), history, converged)
     else:
-        run = fit_em(rows, start, **settings)  # type: ignore[arg-type]
+        run, clustering = fit_without_outliers(partial(fit_em, **settings), rows, start, clustering)  # type: ignore
     parameters, sums, *_ = run.state
     order = np.lexsort([parameters["concentration"].sum(1), -parameters["weights"].round(9)])
     state = run.state._replace(parameters=take(parameters, order), sums=take(sums, order))
-    return Outcome(family, run._replace(state=state))
+    return Outcome(family, run._replace(state=state), clustering.in_order(order))
 
 
 def _search(search: Search, plan: Plan, rows: Rows) -> Candidate:

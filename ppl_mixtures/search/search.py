@@ -92,6 +92,8 @@ class Search:
     learned: Learned = field(default_factory=Learned)
     on_step: Callable[[], object] = lambda: None
     on_move: Callable[[Move], object] = lambda move: None
+    is_enough: Callable[[Candidate], bool] = lambda fit: False
+    """Whether a fit needs no more components, even if they would shorten the message."""
     grid: Grid | None = None
     moves: list[Move] = field(default_factory=list)
 

@@ -30,6 +30,8 @@ def choose_by_splitting(search: Search, rows: Rows) -> Candidate:
 
 def adjust_size(search: Search, fit: Candidate) -> Candidate:
     for _ in range(MAX_ROUNDS):
+        if search.is_enough(fit):
+            return fit
         before = fit
         fit, near_miss = _grow(search, fit, CUTS[:1])
         if fit is before:

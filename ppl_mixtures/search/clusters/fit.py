@@ -1,0 +1,101 @@
+"""The steps that "auto" adds to the search: set outliers aside, join components, and fit the clusters."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from ppl_mixtures.blocks.newton import PerComponent
+from ppl_mixtures.families.factor import Parameters, take
+from ppl_mixtures.fitting.e_step import e_step
+from ppl_mixtures.fitting.em import EMResult
+from ppl_mixtures.fitting.initialize import from_responsibilities
+from ppl_mixtures.fitting.rows import Rows
+from ppl_mixtures.search.clusters.joining import Join, clusters_of, find_joins
+from ppl_mixtures.search.clusters.outliers import below_floors, find_floors, strays, without
+from ppl_mixtures.search.search import Candidate, Search
+from ppl_mixtures.search.sizing import adjust_size
+from ppl_mixtures.search.structure import relearn
+
+SPARE_COMPONENTS = 5
+"""The search stops splitting once so many components, and half of all, only model shape."""
+TRIMMING_ROUNDS = 4
+
+
+class Clustering(NamedTuple):
+    """What "auto" did beyond the search. It is empty for any other `n_components`."""
+
+    joins: Sequence[Join] = ()
+    floors: PerComponent | None = None
+    """A row whose `log_densities` are all below these is an outlier."""
+    n_outliers: float = 0.0
+    """How many of the fitted rows were set aside."""
+
+    def in_order(self, order: np.ndarray) -> "Clustering":
+        """For components that have been renumbered."""
+        return self if self.floors is None else self._replace(floors=self.floors[order])
+
+
+def only_shape_is_left(fit: Candidate) -> bool:
+    """Whether further splits are likely to be joined again."""
+    if fit.size <= SPARE_COMPONENTS:
+        return False
+    n_clusters = len(clusters_of(find_joins(fit), fit.size))
+    return fit.size - n_clusters >= max(SPARE_COMPONENTS, n_clusters)
+
+
+def one_for_each_cluster(search: Search, fit: Candidate) -> tuple[Candidate, list[Join]]:
+    """The fit of the clusters, whose rows give the outliers no weight, and the joins that led to it."""
+    rows, aside = fit.rows, replace(search, moves=[])
+
+    def note(move: str, components: tuple[int, ...], fit: Candidate) -> None:
+        """The record's lengths are all of the same rows, so these include the outliers."""
+        every = rows.with_family(fit.rows.family)
+        search.note(move, components, search.judge(every, e_step(every, fit.parameters)))
+
+    if (trimmed := _trim(aside, fit)) is not fit:
+        fit = adjust_size(aside, relearn(aside, trimmed))
+        note("set outliers aside", (), fit)
+    joins = find_joins(fit)
+    if len(clusters := clusters_of(joins, fit.size)) < fit.size:
+        start = from_responsibilities(fit.rows, clusters @ fit.responsibilities)
+        fit = relearn(aside, search.settle(fit.rows, start))
+        note("join", tuple(k for join in joins if join.joined for k in join.components), fit)
+    return fit, joins
+
+
+def fit_without_outliers(
+    fit: Callable[[Rows, Parameters], EMResult], rows: Rows, start: Parameters, clustering: Clustering
+) -> tuple[EMResult, Clustering]:
+    """Fits the rows that are not its own outliers. The state that it returns is that of all the rows."""
+    if (floors := clustering.floors) is None:
+        return fit(rows, start), clustering
+    outliers = below_floors(rows, start, floors)
+    for _ in range(2 * TRIMMING_ROUNDS):
+        run = fit(kept := without(rows, outliers), start)
+        if kept is rows:
+            too_many = rows.sharding.total(rows.weights @ outliers) > 0
+            return run, clustering._replace(floors=None if too_many else floors, n_outliers=0.0)
+        start, before = run.state.parameters, outliers
+        outliers = below_floors(rows, start, floors)
+        if not rows.sharding.total(np.count_nonzero(outliers != before)):
+            break
+    return run._replace(state=e_step(rows, start)), clustering._replace(n_outliers=rows.count - kept.count)
+
+
+def _trim(search: Search, fit: Candidate) -> Candidate:
+    """The fit without its outliers. They hide each other by widening a component, so this takes rounds."""
+    rows, outliers = fit.rows, np.zeros(len(fit.rows), bool)
+    for _ in range(TRIMMING_ROUNDS):
+        solid = ~strays(fit)
+        start = take(fit.parameters, solid)
+        found = outliers | below_floors(rows, start, find_floors(fit, rows.count)[solid])
+        if (found == outliers).all() or (kept := without(rows, found)) is rows:
+            break
+        # A small component stays if most of its rows are no outliers.
+        held = fit.responsibilities * rows.weights
+        start = take(fit.parameters, held @ found < held @ ~found)
+        start["weights"] /= start["weights"].sum()
+        fit, outliers = search.settle(kept, start), found
+    return fit
