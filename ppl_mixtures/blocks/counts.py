@@ -14,6 +14,7 @@ from scipy.special import digamma, gammaln
 from ppl_mixtures.arrays import sum_by_index, trigamma
 from ppl_mixtures.blocks.dirichlet import Blocks
 from ppl_mixtures.blocks.newton import MAX_CONCENTRATION, MIN_CONCENTRATION, Curvature, Entries, PerBlock
+from ppl_mixtures.blocks.pooling import Information
 from ppl_mixtures.blocks.priors import SitePrior
 
 PerCell = Float[np.ndarray, "components cells"]
@@ -51,6 +52,17 @@ class Cells:
         slack = 1 - z * self.blocks.total(a**2 / diagonal)
         least = LEAST_INFORMATION / self.blocks.total(diagonal)
         return Curvature(self.blocks, diagonal / a**2, z, np.maximum(slack, least))
+
+    def expand(self, a: Entries, tallies: PerCell) -> tuple[Entries, Information]:
+        """The gradient of the log likelihood in `log a`, and the observed information there."""
+        (entries, totals), (entries_twice, totals_twice) = (
+            self._by_slot(a, tallies, order) for order in (1, 2)
+        )
+        falling, bend = a * self.blocks.spread(totals), -a * a * entries_twice
+        gradient = a * entries - falling
+        # Counts far above their mean make the diagonal negative. The floor seldom binds near a mode.
+        diagonal = np.maximum(bend - gradient, np.minimum(falling, bend) / 4) + 1e-12
+        return gradient, Information.of(self.blocks, a, diagonal, np.maximum(-totals_twice, 0))
 
     def improve(
         self, a: Entries, tallies: PerCell, prior: SitePrior, steps: int, step_size: float = 1.0

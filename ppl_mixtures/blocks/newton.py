@@ -66,6 +66,15 @@ def rough_mode(blocks: Blocks, n: PerComponent, sums: Entries) -> Entries:
     return 0.5 + typical * blocks.spread(freedom / 2 / np.maximum(1 - blocks.total(typical), 1e-9))
 
 
+def shorten(blocks: Blocks, change: Entries) -> Entries:
+    """Cuts each block's relative change so that no entry loses over 90%."""
+    if change.min() >= -0.9:
+        return change
+    worst = np.full((len(change), blocks.size), 0.9)
+    np.maximum.at(worst.T, blocks.of_entry, -change.T)
+    return change * blocks.spread(0.9 / worst)
+
+
 def mode(
     blocks: Blocks,
     n: PerComponent,
@@ -74,15 +83,11 @@ def mode(
     start: Entries | None = None,
     steps: int = 60,
 ) -> Entries:
-    """Maximises Phi by Newton's method. Each block's step is cut so that no entry loses over 90%."""
+    """Maximises Phi by Newton's method."""
     a = rough_mode(blocks, n, sums) if start is None else start
     for _ in range(steps):
         step = Curvature.at(blocks, a, n, prior).solve(sums - expected_sums(blocks, a, n, prior))
-        if (loss := -step / a).max() > 0.9:
-            worst = np.full((len(a), blocks.size), 0.9)
-            np.maximum.at(worst.T, blocks.of_entry, loss.T)
-            step *= blocks.spread(0.9 / worst)
-        before, a = a, np.maximum(a + step, MIN_CONCENTRATION)
+        before, a = a, np.maximum(a + a * shorten(blocks, step / a), MIN_CONCENTRATION)
         if a.max() > MAX_CONCENTRATION:
             a /= blocks.spread(np.maximum(blocks.total(a) / MAX_CONCENTRATION, 1))
         # The next step would be about the square of this one; large totals add rounding noise.

@@ -37,6 +37,10 @@ class SitePrior(ABC):
     def distribution(self) -> Distribution:
         """The same prior for NumPyro, as a distribution of the value itself."""
 
+    def suits(self, n_components: int, block_of_branch: np.ndarray) -> bool:
+        """Whether it is a prior for a mixture of this size and tree."""
+        return True
+
     @property
     def is_proper(self) -> bool:
         """Whether it integrates to one. The flat prior of maximum likelihood does not."""

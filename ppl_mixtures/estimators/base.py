@@ -196,7 +196,7 @@ class BaseMixture(FittedMixture, DensityMixin, BaseEstimator, ABC):
             history=history,
         )
         self.result_ = FitResult(
-            table.columns, family, state.parameters, learned, summary, search.moves, clustering
+            table.columns, *family.fix_priors(state.parameters), learned, summary, search.moves, clustering
         )
         return self._concerns(plan, family.collapsed(state.parameters, state.sums))
 

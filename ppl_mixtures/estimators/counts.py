@@ -11,7 +11,7 @@ from ppl_mixtures.blocks.priors import FLAT
 from ppl_mixtures.distributions import DirichletTreeMultinomial, Mixture
 from ppl_mixtures.estimators.base import BaseMixture, Problem
 from ppl_mixtures.estimators.settings import is_word, read_prior
-from ppl_mixtures.families.counts import HALF_CAUCHY, Counts
+from ppl_mixtures.families.counts import POOLED, Counts
 from ppl_mixtures.tables import Columns, Table, check_count_table, read_counts
 from ppl_mixtures.trees import Tree
 
@@ -117,6 +117,6 @@ class DirichletTreeMultinomialMixture(BaseMixture):
         check_count_table(table, weights)
         counts: Any = table.values if weights is None else table.values[weights > 0]
         totals, given = counts.sum(1), read_prior(self.prior)
-        prior = HALF_CAUCHY if is_word(self.prior, "weak") else given.gamma if given else FLAT
+        prior = POOLED if is_word(self.prior, "weak") else given.gamma if given else FLAT
         family = Counts(tree, {"concentration": prior}, total_count=int(np.median(totals[totals > 0])))
         return Problem(table, weights, family, int(np.prod(counts.shape) - counts.nnz))

@@ -72,6 +72,10 @@ def restore_mixture(mixture: Fitted, content: Content) -> Fitted:
         columns.names == leaves if columns.named else len(columns.names) == len(leaves),
         "its columns do not match its tree",
     )
+    insist(
+        family.priors["concentration"].suits(len(weights), family.tree.layout.block),
+        "its prior is for another tree or number of components",
+    )
     insist(mixture.n_components in ("auto", "density", len(weights)), "its n_components is not its size")
     figures = [summary.log_likelihood, summary.message_length, summary.bic, *summary.history]
     _numbers([*figures, *(move.length for move in moves)], "summary")

@@ -12,9 +12,10 @@ from numpyro.distributions import Distribution
 from ppl_mixtures.blocks.priors import GammaPrior, SitePrior
 from ppl_mixtures.distributions import DirichletTree
 from ppl_mixtures.families.beta_prime import BetaPrimeTotal
-from ppl_mixtures.families.direction import TreeDirection
+from ppl_mixtures.families.direction import PooledDirection, TreeDirection
 from ppl_mixtures.families.factor import Factor, Parameters, Statistics
 from ppl_mixtures.families.family import Family, Points, Weights
+from ppl_mixtures.families.pooled_prior import PooledPrior
 from ppl_mixtures.families.prior import Prior
 from ppl_mixtures.families.total import Total
 from ppl_mixtures.trees import Layout, Tree
@@ -52,7 +53,9 @@ class Compositions(Family):
 
     @cached_property
     def direction(self) -> TreeDirection:
-        return TreeDirection(self.tree, self.tree_prior)
+        if isinstance(prior := self.priors["concentration"], PooledPrior):
+            return PooledDirection(self.tree, prior.gamma, prior)
+        return TreeDirection(self.tree, prior)  # type: ignore[arg-type]
 
     @cached_property
     def factors(self) -> tuple[Factor, ...]:  # type: ignore[override]
@@ -60,7 +63,7 @@ class Compositions(Family):
 
     @property
     def tree_prior(self) -> GammaPrior:
-        return self.priors["concentration"]  # type: ignore[return-value]
+        return self.direction.prior
 
     def statistics(self, values: Dense) -> Statistics:
         return log_statistics(self.tree.layout, values, self.units)

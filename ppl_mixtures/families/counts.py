@@ -14,7 +14,8 @@ from scipy.special import gammaln
 from ppl_mixtures.blocks import Blocks
 from ppl_mixtures.blocks.counts import Cells, PerCell
 from ppl_mixtures.blocks.lengths import LATTICE
-from ppl_mixtures.blocks.newton import PerComponent
+from ppl_mixtures.blocks.newton import Entries, PerComponent
+from ppl_mixtures.blocks.pooling import Information
 from ppl_mixtures.blocks.priors import BetaPrimePrior, GammaPrior, SitePrior
 from ppl_mixtures.distributions import DirichletTreeMultinomial
 from ppl_mixtures.families.factor import (
@@ -27,6 +28,8 @@ from ppl_mixtures.families.factor import (
     clip_concentration,
 )
 from ppl_mixtures.families.family import Family, Points, Weights
+from ppl_mixtures.families.pooled import LONGEST_STEP, Pooled
+from ppl_mixtures.families.pooled_prior import PooledPrior
 from ppl_mixtures.parallel.chunks import CHUNK_CELLS, Positions, slices
 from ppl_mixtures.trees import Tree
 from ppl_mixtures.trees.layout import ancestors
@@ -34,6 +37,9 @@ from ppl_mixtures.trees.layout import ancestors
 HALF_CAUCHY = BetaPrimePrior(0.5, 0.5)
 """A half-Cauchy on the root of each concentration. Most blocks see few counts in some component, and a vague
 Gamma would take their concentrations to a million."""
+POOLED = PooledPrior(HALF_CAUCHY.alpha, 0.0)
+"""The default prior. Probabilities have a bound, so it needs no rate."""
+START_STEPS = 4
 MOST_COORDINATES = 500
 """Starts and cuts look at so many of the commonest parts."""
 SMALLEST_DRAWN = 0.05
@@ -87,15 +93,17 @@ class TreeCounts(Factor):
     def start(
         self, statistics: Statistics, weights: Responsibilities, like: Parameters | None = None
     ) -> Parameters:
-        """Starts each block at its cluster's pooled proportions, with a precision of one for each child."""
-        blocks, n_branches = self.blocks, len(self.tree.parents)
-        depth = np.maximum(statistics["counts"].sum(1), 1)
-        pooled = (statistics["slots"].T @ (weights * (np.median(depth) / depth)).T).T[:, :n_branches] + 0.5
-        a = pooled * blocks.spread(blocks.total(np.ones(n_branches)) / blocks.total(pooled))
-        tallies = _tally(statistics, weights)
+        a, tallies = self._rough_start(statistics, weights), _tally(statistics, weights)
         return {
             "concentration": tallies.cells.improve(a, tallies.rows, self.priors["concentration"], steps=20)
         }
+
+    def _rough_start(self, statistics: Statistics, weights: Responsibilities) -> Entries:
+        """Each block at its cluster's summed proportions, with a precision of one for each child."""
+        blocks, n_branches = self.blocks, len(self.tree.parents)
+        depth = np.maximum(statistics["counts"].sum(1), 1)
+        summed = (statistics["slots"].T @ (weights * (np.median(depth) / depth)).T).T[:, :n_branches] + 0.5
+        return summed * blocks.spread(blocks.total(np.ones(n_branches)) / blocks.total(summed))
 
     def likelihood_gradient(self, parameters: Parameters, sums: Sums) -> Parameters:
         a, tallies = parameters["concentration"], sums["tallies"]
@@ -120,6 +128,31 @@ class TreeCounts(Factor):
         return np.maximum(information.log_determinant() / 2 + self.blocks.total(entries), 0).sum(1)
 
 
+@dataclass(frozen=True, eq=False)
+class PooledCounts(Pooled, TreeCounts):
+    """Counts under the default prior."""
+
+    @property
+    def pooled_prior(self) -> PooledPrior:
+        return self.priors["concentration"]  # type: ignore[return-value]
+
+    def expand(self, a: Entries, sums: Sums) -> tuple[Entries, Information]:
+        return sums["tallies"].cells.expand(a, sums["tallies"].rows)
+
+    def start(
+        self, statistics: Statistics, weights: Responsibilities, like: Parameters | None = None
+    ) -> Parameters:
+        parameters = self._first_guess(self._rough_start(statistics, weights))
+        sums = {"tallies": _tally(statistics, weights)}
+        for _ in range(START_STEPS):
+            parameters = self.m_step(parameters, sums)
+        return parameters
+
+    def m_step(self, parameters: Parameters, sums: Sums, step_size: float = 1.0) -> Parameters:
+        step = np.clip(step_size * self.newton_step(parameters, sums), -LONGEST_STEP, LONGEST_STEP)
+        return self._moved(parameters, parameters["concentration"] * np.exp(step))
+
+
 def _tally(statistics: Statistics, weights: Responsibilities) -> Tallies:
     return Tallies(statistics["cells"], (statistics["marks"].T @ weights.T).T)
 
@@ -135,7 +168,8 @@ class Counts(Family):
 
     @cached_property
     def factors(self) -> tuple[TreeCounts]:  # type: ignore[override]
-        return (TreeCounts(self.tree, self.priors),)
+        is_pooled = isinstance(self.priors["concentration"], PooledPrior)
+        return ((PooledCounts if is_pooled else TreeCounts)(self.tree, self.priors),)
 
     @property
     def tree_prior(self) -> GammaPrior:

@@ -6,11 +6,13 @@ from functools import cached_property
 import numpy as np
 from jaxtyping import Bool
 
+from ppl_mixtures.arrays import trigamma
 from ppl_mixtures.blocks import Blocks, newton
 from ppl_mixtures.blocks.lengths import block_lengths, collapsed
 from ppl_mixtures.blocks.moments import fit_blocks
-from ppl_mixtures.blocks.newton import PerComponent
-from ppl_mixtures.blocks.priors import GammaPrior
+from ppl_mixtures.blocks.newton import Entries, PerComponent
+from ppl_mixtures.blocks.pooling import Information
+from ppl_mixtures.blocks.priors import GammaPrior, SitePrior
 from ppl_mixtures.blocks.variational import (
     GammaFactor,
     expected_log_constant,
@@ -28,7 +30,13 @@ from ppl_mixtures.families.factor import (
     Variational,
     clip_concentration,
 )
+from ppl_mixtures.families.pooled import Pooled
+from ppl_mixtures.families.pooled_prior import PooledPrior
 from ppl_mixtures.trees import Tree
+
+MOST_NEWTON_STEPS = 10
+SMALL_STEP = 0.2
+"""After so small a relative change, the next would be about its square, and is left to the next M-step."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,3 +122,39 @@ class TreeDirection(ConjugateFactor):
 
     def variational_kl(self, posterior: Variational) -> float:
         return posterior["concentration"].kl_from(self.prior.shape, self.prior.rate).sum()
+
+
+@dataclass(frozen=True, eq=False)
+class PooledDirection(Pooled, TreeDirection):
+    """A Dirichlet tree under the default prior. Its `prior` is the Gamma prior that starts use."""
+
+    pooled: PooledPrior
+
+    @property
+    def pooled_prior(self) -> PooledPrior:
+        return self.pooled
+
+    @cached_property
+    def priors(self) -> dict[str, SitePrior]:  # type: ignore[override]
+        return {"concentration": self.pooled}
+
+    def expand(self, a: Entries, sums: Sums) -> tuple[Entries, Information]:
+        """The information is Fisher's. Both include the prior's factor `exp(-rate a)`."""
+        blocks, n, bound = self.blocks, sums["n"][:, None], self.prior.rate * a
+        gradient = a * (sums["log_shares"] - n * blocks.mean_log(a)) - bound
+        diagonal = (n + PHANTOM_ROWS) * a * a * trigamma(a) + bound
+        return gradient, Information.of(blocks, a, diagonal, n * trigamma(blocks.total(a)))
+
+    def start(
+        self, statistics: Statistics, weights: Responsibilities, like: Parameters | None = None
+    ) -> Parameters:
+        return self._first_guess(super().start(statistics, weights, like)["concentration"])
+
+    def m_step(self, parameters: Parameters, sums: Sums, step_size: float = 1.0) -> Parameters:
+        """Newton steps in `a` and not in its log, because there the log likelihood is concave."""
+        for _ in range(MOST_NEWTON_STEPS if step_size == 1 else 1):
+            step = newton.shorten(self.blocks, step_size * self.newton_step(parameters, sums))
+            parameters = self._moved(parameters, parameters["concentration"] * (1 + step))
+            if np.abs(step).max() < SMALL_STEP:
+                break
+        return parameters

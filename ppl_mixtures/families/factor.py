@@ -82,6 +82,14 @@ class Factor(ABC):
             [(gradient[site] + self.priors[site].gradient(parameters[site])).ravel() for site in self.sites]
         )
 
+    def adapt_priors(self, parameters: Parameters, sums: Sums, tolerance: float) -> Parameters:
+        """New hyperparameters by empirical Bayes, if it has any and they gain more than `tolerance` nats."""
+        return {}
+
+    def fixed_priors(self, parameters: Parameters) -> dict[str, SitePrior]:
+        """The priors that have hyperparameters, fixed at those of a finished fit."""
+        return {}
+
     def n_parameters(self, parameters: Parameters) -> int:
         """The length of `to_vector`."""
         return sum(parameters[site].size for site in self.sites)

@@ -135,6 +135,21 @@ class Family(ABC):
             updated |= factor.m_step(parameters, sums, step_size)
         return updated
 
+    def adapt_priors(self, parameters: Parameters, sums: Sums, tolerance: float) -> Parameters:
+        """The hyperparameters that empirical Bayes would change for a gain of more than `tolerance` nats."""
+        changes = (factor.adapt_priors(parameters, sums, tolerance) for factor in self.factors)
+        return {name: value for change in changes for name, value in change.items()}
+
+    def fix_priors(self, parameters: Parameters) -> tuple[Self, Parameters]:
+        """Moves a finished fit's hyperparameters into the priors, which leaves only sites as parameters."""
+        priors, sites = dict(self.priors), {"weights"}
+        for factor in self.factors:
+            priors |= factor.fixed_priors(parameters)
+            sites.update(factor.sites)
+        return self.replace(priors=priors), {
+            name: value for name, value in parameters.items() if name in sites
+        }
+
     def log_prior(self, parameters: Parameters) -> float:
         """The log prior density of the unconstrained parameters."""
         return float(sum(factor.log_prior(parameters) for factor in self.factors))

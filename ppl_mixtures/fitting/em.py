@@ -52,6 +52,7 @@ def fit_em(
     state = e_step(
         rows, start | {"weights": start["weights"] / start["weights"].sum()}, temperature=temperature
     )
+    state = _adapt_priors(family, state, tolerance)
     history, gain = [state.objective], np.inf
     changes: deque[_Iterate] = deque(maxlen=MEMORY)
     last, stretch = None, 1.0
@@ -75,7 +76,14 @@ def fit_em(
         noise = _rounding_error(family, state)
         promise = max(abs(here.gradient @ here.step), here.gradient @ (here.step + correction)) / 2
         if max(gain, promise) < tolerance + noise:
-            return EMResult(state, history, True)
+            if (adapted := _adapt_priors(family, state, tolerance + noise)) is state:
+                return EMResult(state, history, True)
+            # The history is restated under the new prior, so that its differences stay the steps' gains.
+            history = [each + adapted.objective - state.objective for each in history[:-1]] + [
+                adapted.objective
+            ]
+            state, last = adapted, None
+            continue
         for trial in _trials(family, state, plain, here, correction):
             better = e_step(rows, trial, temperature=temperature)
             if better.objective >= state.objective - noise:
@@ -89,6 +97,16 @@ def fit_em(
         gain, state = better.objective - state.objective, better
         history.append(state.objective)
     return EMResult(state, history, False)
+
+
+def _adapt_priors(family: Family, state: State, tolerance: float) -> State:
+    """Empirical Bayes. It changes the objective, so a run does it only at its start and when it converges."""
+    if not (changes := family.adapt_priors(state.parameters, state.sums, tolerance)):
+        return state
+    parameters = state.parameters | changes
+    return state._replace(
+        parameters=parameters, objective=state.log_likelihood + family.log_prior(parameters)
+    )
 
 
 def _quasi_newton_step(here: _Iterate, changes: deque[_Iterate]) -> np.ndarray:

@@ -98,6 +98,7 @@ def fit_mixture(
     family, run, clustering = polish(search, plan, rows, best.parameters, clustering)
     continues = not (plan.method == "closed_form" or "lost" in best.parameters or clustering.n_outliers)
     lead_in = best.history[:-1] if continues and rows is best.rows else []
+    lead_in = [each + run.history[0] - best.history[-1] for each in lead_in]  # The prior may have moved.
     return Outcome(family, run._replace(history=[*lead_in, *run.history]), clustering)
 
 
