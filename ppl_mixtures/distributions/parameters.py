@@ -106,12 +106,8 @@ def _stack_by_name(where: str, value: Mapping[object, object], names: Sequence[s
 
 
 def as_tree(where: str, tree: object) -> Tree:
-    """A `Tree`, from itself or from Newick text."""
-    if isinstance(tree, str):
-        return Tree.from_newick(tree)
-    if not isinstance(tree, Tree):
-        raise ValueError(f"{where} is {tree!r:.80}; pass a Tree, such as Tree.flat(3), or Newick text.")
-    return tree
+    """A `Tree`, from anything that `Tree.of` takes."""
+    return Tree.of(tree, where)
 
 
 def broadcast_shape(where: str, shapes: Mapping[str, tuple[int, ...]]) -> tuple[int, ...]:

@@ -151,7 +151,7 @@ class BaseMixture(FittedMixture, DensityMixin, BaseEstimator, ABC):
         """The first half of `fit`: reads and checks the table. A classifier does so once for all classes."""
         with Sharding.of(X).together():
             table = self.read_table(X)
-            if table.place.across_hosts and sample_weight is not None:
+            if table.sharding.across_hosts and sample_weight is not None:
                 raise ValueError(
                     "sample_weight is not supported across processes; repeat or drop rows instead."
                 )
@@ -162,14 +162,16 @@ class BaseMixture(FittedMixture, DensityMixin, BaseEstimator, ABC):
     def solve(self, problem: Problem) -> list[str]:
         """The second half of `fit`: searches, sets `result_`, and returns what the user should be warned of."""
         (table, weights, family, n_zeros), plan = problem, read_plan(self)
-        n_rows = int(table.place.total(len(table.values))) if weights is None else np.count_nonzero(weights)
+        n_rows = (
+            int(table.sharding.total(len(table.values))) if weights is None else np.count_nonzero(weights)
+        )
         if plan.size is not None and plan.size > n_rows:
             raise ValueError(
                 f"n_components={plan.size} is more than the {n_rows} rows of X; ask for fewer, or for 'auto'."
             )
         random = check_random_state(self.random_state)
-        if table.place.across_hosts and self.random_state is None:  # All hosts must search alike.
-            random = check_random_state(int(table.place.gather(random.randint(2**31))[0]))
+        if table.sharding.across_hosts and self.random_state is None:  # All hosts must search alike.
+            random = check_random_state(int(table.sharding.gather(random.randint(2**31))[0]))
         learned = Learned(is_word(self.tree, "learn") and len(family.tree.leaves) > 2, self._learns_units)
         with Progress(self.progress) as progress, worker_threads(read_n_jobs(self.n_jobs)):
             search = Search(
@@ -183,7 +185,7 @@ class BaseMixture(FittedMixture, DensityMixin, BaseEstimator, ABC):
                 on_move=progress.show_move,
             )
             outcome = self._resume(search, plan, problem) or fit_mixture(
-                search, plan, family, table.values, weights, table.place
+                search, plan, family, table.values, weights, table.sharding
             )
         family, (state, history, converged), clustering = outcome
         summary = Summary(
@@ -239,10 +241,10 @@ class BaseMixture(FittedMixture, DensityMixin, BaseEstimator, ABC):
             return None
         family = family.replace(tree=last.tree, **({"units": last.units} if search.learn_units else {}))
         index, sample_weights = draw_rows(
-            int(table.place.total(len(table.values))), 5000, weights, search.random
+            int(table.sharding.total(len(table.values))), 5000, weights, search.random
         )
-        family = family.with_default_priors(table.place.rows(table.values, index), sample_weights)
-        rows = Rows(family, table.values, weights, sharding=table.place)
+        family = family.with_default_priors(table.sharding.rows(table.values, index), sample_weights)
+        rows = Rows(family, table.values, weights, sharding=table.sharding)
         clustering = self.result_.clustering if plan.seeks_clusters else Clustering()
         return polish(search, plan, rows, self.result_.parameters, clustering)
 

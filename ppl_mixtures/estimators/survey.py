@@ -34,7 +34,7 @@ def survey(table: Table, weights: np.ndarray | None, composition: bool) -> Surve
         return Survey(n_zeros, lowest, (columns if composition else columns / sums).max(1, initial=0))
 
     n_zeros, smallest, largest = zip(*in_threads(of_slab, list(row_slices(table.values))), strict=True)
-    gather = table.place.gather
+    gather = table.sharding.gather
     return Survey(
         int(gather(sum(n_zeros)).sum()), gather(np.min(smallest, 0)).min(0), gather(np.max(largest, 0)).max(0)
     )
@@ -49,7 +49,7 @@ def detection_limits(
     limits = per_column(given, columns, "detection_limit")
     if composition:
         total = np.median(table.values[:: len(table.values) // 100_000 + 1].sum(1, dtype=float))
-        total = np.median(table.place.gather(total))
+        total = np.median(table.sharding.gather(total))
         if (too_high := np.flatnonzero(limits >= total)).size:
             raise ValueError(
                 f"detection_limit is {limits[too_high[0]]:g} for {columns.describe(too_high[0])}, but a "

@@ -1,64 +1,84 @@
-"""Reads a model's data. Known values are checked; traced ones cannot be."""
+"""Reads a model's data as the estimators read theirs. Traced values cannot be checked."""
 
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 from ppl_mixtures.arrays import AnyArray, is_traced
-from ppl_mixtures.distributions.parameters import as_numbers, as_tree, require
+from ppl_mixtures.distributions.parameters import as_numbers
+from ppl_mixtures.tables import Columns, Table, read_counts, read_table, read_weights
 from ppl_mixtures.trees import Tree
 
 
-def read_rows(x: Any, tree: Tree | str | None, n_rows: int | None) -> tuple[AnyArray | None, Tree, int]:
-    """The rows with their columns in the order of the tree's leaves, the tree, and the number of rows."""
+class Data(NamedTuple):
+    """What a model is given.
+
+    Attributes
+    ----------
+    x : array of shape (rows, leaves), or None
+        The rows that are not wholly empty, with their columns in the order of the leaves.
+    tree : Tree
+    n_rows : int
+    weights : array of shape (rows,), or None
+    table : Table or None
+        The table that `x` came from, as `read_limits` needs it. None if `x` is traced or not given.
+    """
+
+    x: AnyArray | None
+    tree: Tree
+    n_rows: int
+    weights: AnyArray | None
+    table: Table | None
+
+
+def read_data(
+    x: object,
+    tree: object,
+    n_rows: int | None,
+    sample_weight: object = None,
+    *,
+    counts: bool = False,
+    zero_rows: bool = False,
+    missing: bool = False,
+) -> Data:
+    """A model's arguments, checked and matched by name. `zero_rows` and `missing` are `read_table`'s."""
+    known_tree = None if tree is None else Tree.of(tree)
     if x is None:
-        if tree is None or n_rows is None:
+        if known_tree is None or n_rows is None:
             raise ValueError("A model without `x` simulates its rows; give it `tree` and `n_rows`.")
-        return None, as_tree("The model's `tree`", tree), n_rows
-    names = [str(name) for name in getattr(x, "columns", ())]
-    x = x if is_traced(x) else np.asarray(as_numbers("The model's `x`", np.asarray(x)))
-    if x.ndim != 2:
-        raise ValueError(f"The model's `x` has shape {x.shape}; give a table of rows and parts.")
-    tree = Tree.flat(names or x.shape[1]) if tree is None else as_tree("The model's `tree`", tree)
-    if x.shape[1] != len(tree.leaves):
-        raise ValueError(
-            f"The model's `x` has {x.shape[1]} columns and its tree {len(tree.leaves)} leaves; give one "
-            "column a leaf."
-        )
-    if set(names) & set(tree.leaves):
-        if missing := [leaf for leaf in tree.leaves if leaf not in names]:
-            raise ValueError(
-                f"The model's `x` has no column {missing[0]!r}; name its columns as the tree's leaves."
-            )
-        x = x[:, [names.index(leaf) for leaf in tree.leaves]]
-    if not is_traced(x):
-        require("The model's `x`", x, (x >= 0) & (x < np.inf), "make it finite and not negative", tree.leaves)
-    return x, tree, len(x)
-
-
-def refuse_empty_rows(x: AnyArray | None) -> None:
-    """A row of zeros has no proportions."""
-    if isinstance(x, np.ndarray):
-        totals = x.sum(1)
-        require("The row sum of the model's `x`", totals, totals > 0, "drop the rows that are all zeros")
+        return Data(None, known_tree, n_rows, _weights(sample_weight, n_rows, None), None)
+    if is_traced(x):
+        rows = as_numbers("The model's `x`", x)
+        if rows.ndim != 2 or (known_tree and rows.shape[1] != len(known_tree.leaves)):
+            raise ValueError(f"The model's `x` has shape {rows.shape}; give it rows, and one column a leaf.")
+        weights = _weights(sample_weight, len(rows), None)
+        return Data(rows, known_tree or Tree.flat(rows.shape[1]), len(rows), weights, None)
+    like = None if known_tree is None else Columns(known_tree.leaves, named=False)
+    table = (
+        read_counts(x, like=like)
+        if counts
+        else read_table(x, like=like, zero_rows=zero_rows, missing=missing)
+    )
+    rows = table.values.toarray() if counts else table.values
+    weights = _weights(sample_weight, len(rows), table)
+    return Data(rows, known_tree or Tree.flat(table.columns.names), len(rows), weights, table)
 
 
 def default_limits(x: AnyArray | None) -> np.ndarray | None:
     """Each column's smallest positive value, if the rows are known to have zeros."""
     if not isinstance(x, np.ndarray) or x.all():
         return None
-    return x.min(0, where=x > 0, initial=x.max())
+    return x.min(0, where=x > 0, initial=np.nanmax(x))
 
 
-def read_row_weights(sample_weight: Any, n_rows: int) -> AnyArray:
-    """One weight for each row."""
+def _weights(sample_weight: object, n_rows: int, table: Table | None) -> AnyArray | None:
+    if sample_weight is None:
+        return None
+    if not is_traced(sample_weight):
+        return read_weights(sample_weight, table or Table(np.empty((n_rows, 0)), Columns((), named=False)))
     weights = as_numbers("The model's `sample_weight`", sample_weight)
     if weights.shape != (n_rows,):
         raise ValueError(
             f"The model's `sample_weight` has shape {weights.shape}; give {n_rows}, one for each row."
         )
-    if not is_traced(weights):
-        known = np.asarray(weights)
-        valid = (known >= 0) & (known < np.inf)
-        require("The model's `sample_weight`", known, valid, "make it finite and not negative")
     return weights

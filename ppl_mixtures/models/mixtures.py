@@ -14,12 +14,12 @@ import numpyro
 from jaxtyping import Array
 from numpyro.distributions import Dirichlet, Distribution, LogNormal
 
-from ppl_mixtures.arrays import AnyArray, is_traced
+from ppl_mixtures.arrays import AnyArray
 from ppl_mixtures.distributions import DirichletTree, DirichletTreeMultinomial, InvertedBetaLiouville, Mixture
 from ppl_mixtures.distributions.censored import ZeroCensored
 from ppl_mixtures.distributions.continuous import ContinuousFamily
-from ppl_mixtures.distributions.parameters import as_named_vector, require
-from ppl_mixtures.models.data import default_limits, read_row_weights, read_rows, refuse_empty_rows
+from ppl_mixtures.distributions.parameters import as_named_vector
+from ppl_mixtures.models.data import default_limits, read_data
 from ppl_mixtures.trees import Tree
 
 Priors = Mapping[str, Distribution] | None
@@ -29,7 +29,7 @@ def nested_dirichlet_mixture(
     x: Any = None,
     *,
     n_components: int,
-    tree: Tree | str | None = None,
+    tree: object = None,
     priors: Priors = None,
     detection_limit: Any = None,
     lost: Any = 0.0,
@@ -43,7 +43,7 @@ def nested_dirichlet_mixture(
         x: The rows, which are divided by their sums. Named columns are matched to the tree's leaves.
             None simulates `n_rows` rows, as `Predictive` needs.
         n_components: The number of components.
-        tree: A `Tree` or Newick text. Flat by default.
+        tree: A `Tree`, or anything that `Tree.of` takes. Flat by default.
         priors: Distributions by site name, each broadcast to its site. By default the weights are uniform
             and each concentration is LogNormal(2.5, 1.5).
         detection_limit: The share of a row under which a part reads zero, as in `ZeroCensored`. If `x` has
@@ -58,8 +58,7 @@ def nested_dirichlet_mixture(
     >>> simulate(jax.random.key(0), tree="((a,b)L,c);", n_components=2, n_rows=100)["x"].shape
     (5, 100, 3)
     """
-    x, tree, n_rows = read_rows(x, tree, n_rows)
-    refuse_empty_rows(x)
+    x, tree, n_rows, sample_weight, _ = read_data(x, tree, n_rows, sample_weight)
     x = None if x is None else x / x.sum(1, keepdims=True)
     sites = _sample_parameters(n_components, tree, priors)
     components = _censor(DirichletTree(sites["concentration"], tree), x, detection_limit, lost)
@@ -70,7 +69,7 @@ def inverted_beta_liouville_mixture(
     x: Any = None,
     *,
     n_components: int,
-    tree: Tree | str | None = None,
+    tree: object = None,
     units: Any = None,
     priors: Priors = None,
     detection_limit: Any = None,
@@ -88,8 +87,7 @@ def inverted_beta_liouville_mixture(
     Args:
         units: One for each part, so that `x / units` follows the plain law.
     """
-    x, tree, n_rows = read_rows(x, tree, n_rows)
-    refuse_empty_rows(x)
+    x, tree, n_rows, sample_weight, _ = read_data(x, tree, n_rows, sample_weight)
     units = None if units is None else as_named_vector("The model's `units`", units, tree.leaves)
     center = 0.0 if x is None else jnp.log((x * 1.0 if units is None else x / units).sum(1)).mean()
     total = {"alpha": LogNormal(2.5, 1.0), "beta": LogNormal(2.5, 1.0), "scale": LogNormal(center, 2.0)}
@@ -105,7 +103,7 @@ def dirichlet_tree_multinomial_mixture(
     x: Any = None,
     *,
     n_components: int,
-    tree: Tree | str | None = None,
+    tree: object = None,
     total_count: Any = None,
     priors: Priors = None,
     sample_weight: Any = None,
@@ -119,11 +117,9 @@ def dirichlet_tree_multinomial_mixture(
     Args:
         total_count: Without `x`, the number of trials to simulate: one number, or one for each row.
     """
-    x, tree, n_rows = read_rows(x, tree, n_rows)
+    x, tree, n_rows, sample_weight, _ = read_data(x, tree, n_rows, sample_weight, counts=True)
     if x is None and total_count is None:
         raise ValueError("A model of counts without `x` simulates its rows; give it `total_count`.")
-    if x is not None and not is_traced(x):
-        require("The model's `x`", x, x == np.floor(x), "use whole counts", tree.leaves)
     totals = jnp.broadcast_to(jnp.asarray(total_count if x is None else x.sum(1)), (n_rows,))
     sites = _sample_parameters(n_components, tree, priors)
 
@@ -169,11 +165,10 @@ def _observe(
     mixture: Callable[[Any], Mixture],
     x: AnyArray | None,
     n_rows: int,
-    sample_weight: Any,
+    weights: AnyArray | None,
     subsample_size: int | None,
 ) -> Array:
     """The site of the rows, whose law `mixture` gives from their positions."""
-    weights = None if sample_weight is None else read_row_weights(sample_weight, n_rows)
     with numpyro.plate("row", n_rows, subsample_size) as index:
         rows = slice(None)
         if subsample_size is not None:  # Otherwise `x` stays known, and only its rows with zeros cost extra.

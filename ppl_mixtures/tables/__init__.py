@@ -1,10 +1,10 @@
-"""Takes tables as people have them: checked numbers, and columns matched by name."""
+"""Takes tables as people have them: checked numbers, with their rows and columns matched by name."""
 
+from ppl_mixtures.tables.arguments import per_column, per_row, read_limits, read_weights
 from ppl_mixtures.tables.counts import read_counts
 from ppl_mixtures.tables.fit_checks import check_count_table, check_fit_table
 from ppl_mixtures.tables.matching import match_tree
 from ppl_mixtures.tables.reading import read_table
-from ppl_mixtures.tables.settings import per_column, read_weights
 from ppl_mixtures.tables.table import Columns, Table
 
 __all__ = [
@@ -14,7 +14,9 @@ __all__ = [
     "check_fit_table",
     "match_tree",
     "per_column",
+    "per_row",
     "read_counts",
+    "read_limits",
     "read_table",
     "read_weights",
 ]

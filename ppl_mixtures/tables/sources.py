@@ -1,88 +1,93 @@
 """Takes the cells, column labels and row labels out of each kind of container."""
 
 import os
-import sys
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-import scipy.sparse
+from scipy import sparse
 
 from ppl_mixtures.parallel.sharding import local_rows
+from ppl_mixtures.trees.matching import row_labels
 from ppl_mixtures.trees.names import is_blank, is_group, listing
 
 
 class Source(NamedTuple):
     """A table before anything in it has been checked."""
 
-    cells: np.ndarray | list[np.ndarray]
-    """One array a column: the transposed table, or a list if the columns differ in type."""
-    n_rows: int
+    cells: Any
+    """A dense or sparse matrix. Its dtype is `object` unless every column is of a numeric type."""
     labels: tuple[str, ...] | None = None
     index: Any = None
-    labels_were_text: bool = True
-    """If not, they cannot have come from a line of a file."""
 
 
 def open_source(X: Any) -> Source:
-    """The contents of an array, a list of rows or a data frame, without a copy where that is possible."""
-    if isinstance(X, np.ndarray):
+    """The contents of X, without a copy where that is possible. No container's package is imported."""
+    if isinstance(X, Source):
+        return X
+    if isinstance(X, np.ndarray) or sparse.issparse(X):
         return _from_array(X)
     if isinstance(X, jax.Array):
         return _from_array(local_rows(X))
-    if (pandas := sys.modules.get("pandas")) and isinstance(X, pandas.DataFrame):
+    if hasattr(X, "indexes") and getattr(X, "ndim", None) == 2:  # xarray
+        return _from_pandas(X.to_pandas()) if X.dims[1] in X.indexes else _from_array(X.to_numpy())
+    if hasattr(X, "iloc") and X.ndim == 2:
         return _from_pandas(X)
+    if hasattr(X, "var_names") and getattr(X, "X", None) is not None:  # AnnData, perhaps still on disk
+        return _from_array(X.X[:])._replace(labels=tuple(map(str, X.var_names)), index=row_labels(X))
+    if hasattr(X, "matrix_data"):  # A biom.Table has one column for each sample.
+        return Source(X.matrix_data.T, tuple(map(str, X.ids("observation"))), row_labels(X))
     if hasattr(type(X), "columns"):
         return _from_other_frame(X)
-    if scipy.sparse.issparse(X):
-        raise ValueError("X is a sparse matrix, and sparse input is not supported; pass X.toarray().")
     if isinstance(X, str | os.PathLike):
         raise ValueError(f"X is {listing([X])}, not a table; read a file first, as with pandas.read_csv.")
     if isinstance(X, Mapping):
         raise ValueError("X is a dict, not a table; pass pandas.DataFrame(X), or a Bunch's `.data`.")
     if isinstance(X, list | tuple):
         _check_rows(X)
+    elif not hasattr(X, "__array__"):
+        raise ValueError(
+            f"X is a {type(X).__name__} that holds no 2-D table; pass an array, a list of rows, a DataFrame, "
+            "an AnnData with its X, or a biom.Table."
+        )
     return _from_array(np.asarray(X))
 
 
-def _from_array(array: np.ndarray) -> Source:
+def _from_array(array: Any) -> Source:
+    if isinstance(array, np.ma.MaskedArray) and not array.dtype.names:
+        array = np.where(array.mask, np.nan if array.dtype.kind in "fiu" else np.array(None), array.data)
     if array.dtype.names and array.ndim == 1:
-        return Source([_unmasked(array[name]) for name in array.dtype.names], len(array), array.dtype.names)
+        return Source(np.array(array.tolist(), object).reshape(-1, len(array.dtype)), array.dtype.names)
     if array.ndim != 2:
-        remedy = {
-            0: "Pass an array, a list of rows or a DataFrame.",
-            1: "Reshape your data: a single row is [row], X.reshape(1, -1) or frame.iloc[[i]].",
-        }.get(array.ndim, "Reshape your data, for example with X.reshape(len(X), -1).")
-        raise ValueError(f"X must be a 2-D table of rows and columns, but has shape {array.shape}. {remedy}")
-    return Source(_unmasked(array).T, len(array))
-
-
-def _unmasked(array: np.ndarray) -> np.ndarray:
-    if isinstance(array, np.ma.MaskedArray):
-        return np.where(array.mask, np.nan if array.dtype.kind in "fiu" else np.array(None), array.data)
-    return array if isinstance(array, np.memmap) else np.asarray(array)
+        remedy = "a single row is [row] or frame.iloc[[i]]" if array.ndim == 1 else "X.reshape(len(X), -1)"
+        raise ValueError(
+            f"X must be a 2-D table of rows and columns, but has shape {array.shape}. Reshape your data: "
+            f"{remedy}."
+        )
+    return Source(np.asarray(array) if isinstance(array, np.matrix) else array)
 
 
 def _from_pandas(frame: Any) -> Source:
     labels = tuple("" if is_blank(label) else str(label) for label in frame.columns.tolist())
-    header = (len(frame), labels, frame.index, frame.columns.dtype.kind not in "fiu")
-    if all(isinstance(dtype, np.dtype) and dtype.kind in "fiu" for dtype in set(frame.dtypes.tolist())):
-        return Source(frame.to_numpy().T, *header)
-    cells = []
-    for label, column in frame.items():
-        if column.dtype.name == "category":
-            raise ValueError(
-                f"X has categories in column {label!r}. If they are labels, drop the column; if they are "
-                "amounts, convert it with astype(float)."
-            )
-        cells.append(
-            column.to_numpy(float, na_value=np.nan) if column.dtype.kind in "fiu" else column.to_numpy(object)
+    dtypes = set(frame.dtypes.tolist())
+    if dtypes and all(isinstance(dtype, np.dtype) and dtype.kind in "fiu" for dtype in dtypes):
+        cells = frame.to_numpy()
+    elif dtypes and all(getattr(dtype, "fill_value", None) == 0 for dtype in dtypes):
+        cells = frame.sparse.to_coo()
+    elif all(dtype.kind in "fiu" for dtype in dtypes):
+        cells = frame.to_numpy(float, na_value=np.nan)
+    elif categories := [label for label, dtype in frame.dtypes.items() if dtype.name == "category"]:
+        raise ValueError(
+            f"X has categories in column {listing(categories[:1])}. If they are labels, drop the column; if "
+            "they are amounts, convert it with astype(float)."
         )
-    return Source(cells, *header)
+    else:
+        cells = frame.astype(object).to_numpy()
+    return Source(cells, labels, frame.index)
 
 
-def _from_other_frame(native: Any) -> Source:
+def _from_other_frame(native: object) -> Source:
     import narwhals
 
     frame = narwhals.from_native(native, pass_through=True)
@@ -90,15 +95,13 @@ def _from_other_frame(native: Any) -> Source:
         raise ValueError(
             f"X is a {type(native).__name__}, not a table in memory; collect it into a DataFrame."
         )
-    cells = [
-        column.to_numpy() if column.dtype.is_numeric() else np.fromiter(column.to_list(), object)
-        for column in frame.iter_columns()
-    ]
-    return Source(cells, len(frame), tuple(frame.columns))
+    if all(dtype.is_numeric() for dtype in frame.schema.values()):
+        return Source(frame.to_numpy(), tuple(frame.columns))
+    return Source(np.array(frame.rows(), object).reshape(frame.shape), tuple(frame.columns))
 
 
-def _check_rows(rows: Any) -> None:
-    """Rows of unequal length, and rows with names of their own, which an array would lose."""
+def _check_rows(rows: list | tuple) -> None:
+    """Refuses rows of unequal length, and rows with names of their own, which an array would lose."""
     width = None
     for i, row in enumerate(rows):
         if hasattr(row, "keys"):

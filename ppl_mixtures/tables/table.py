@@ -1,14 +1,17 @@
 """The records that describe a table once it has been read."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 from jaxtyping import Bool, Float
 from numpy.typing import ArrayLike
+from scipy import sparse
 
 from ppl_mixtures.parallel.sharding import Sharding
 from ppl_mixtures.trees.names import listing
+
+Values = TypeVar("Values", bound=np.ndarray | sparse.csr_array)
 
 
 @dataclass(frozen=True)
@@ -27,28 +30,39 @@ class Columns:
 
 
 @dataclass(frozen=True, eq=False)
-class Table:
-    """Finite, non-negative numbers, and what is needed to speak of them in the input's terms.
+class Table(Generic[Values]):
+    """Checked numbers, and what is needed to speak of them in the input's terms.
 
-    Attributes:
-        values: The rows that are not wholly empty. It may be the caller's own array: do not write to it.
-        columns: The names of the columns of `values`.
-        kept: Which of the input's rows are in `values`; None if all are.
-        index: The input's row labels, if it has any.
-        place: Where the input was. Across hosts, all the above describe this process's rows.
+    Attributes
+    ----------
+    values : array of shape (rows, columns)
+        The rows that are not wholly empty; sparse for counts. No cell is negative or infinite, and NaN marks
+        a missing one. It may be the caller's own array, so do not write to it.
+    columns : Columns
+        The names of the columns of `values`.
+    kept : array of bool, or None
+        Which of the input's rows are in `values`; None if all are.
+    index : pandas.Index or None
+        The input's row labels, if it has any.
+    sharding : Sharding
+        Where the input was. Across hosts, the other fields describe this process's rows.
+    limits : array of shape (rows, columns), or None
+        The detection limits that cells such as "<0.05" state, and NaN elsewhere; None if no cell states one.
     """
 
-    values: Float[np.ndarray, "rows columns"]
+    values: Values
     columns: Columns
     kept: Bool[np.ndarray, " input_rows"] | None = None
     index: Any = None
-    place: Sharding = field(default_factory=Sharding)
+    sharding: Sharding = field(default_factory=Sharding)
+    limits: Float[np.ndarray, "rows columns"] | None = None
 
     @property
     def n_input_rows(self) -> int:
-        return len(self.values if self.kept is None else self.kept)
+        """The number of the input's rows, the wholly empty ones included."""
+        return self.values.shape[0] if self.kept is None else len(self.kept)
 
-    def realign(self, per_row_values: ArrayLike, fill: Any) -> np.ndarray:
+    def realign(self, per_row_values: ArrayLike, fill: object) -> np.ndarray:
         """Results for the rows of `values`, put back on the input's rows, with `fill` for the empty ones."""
         results = np.asarray(per_row_values)
         if self.kept is None:

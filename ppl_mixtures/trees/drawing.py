@@ -1,13 +1,15 @@
 """Draws a tree as text of bounded size."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from ppl_mixtures.trees.names import shortened
 
 MAX_DRAWN = 60
 
 
-def draw(branches: Sequence[str], children: Sequence[Sequence[int]]) -> str:
+def draw(
+    branches: Sequence[str], children: Sequence[Sequence[int]], aliases: Mapping[str, Sequence[str]]
+) -> str:
     """The tree in which node `i` has `children[i]`, root last. The branches nearest the root are shown."""
     root = len(branches)
     sizes: list[int] = []
@@ -19,9 +21,11 @@ def draw(branches: Sequence[str], children: Sequence[Sequence[int]]) -> str:
     drawn = set(nearest)
 
     def label(node: int) -> str:
-        name = shortened("root" if node == root else branches[node])
-        name = name if name.isprintable() else repr(name)
-        return f"{name} ({sizes[node]:,} leaves)" if children[node] else name
+        notes = [f"{sizes[node]:,} leaves"] if children[node] else []
+        if others := aliases.get("" if node == root else branches[node]):
+            notes.append(f"also {_printable(', '.join(others))}")
+        name = _printable("root" if node == root else branches[node])
+        return f"{name} ({'; '.join(notes)})" if notes else name
 
     lines = []
     pending: list[tuple[int | str, str, str]] = [(root, "", "")]
@@ -37,3 +41,7 @@ def draw(branches: Sequence[str], children: Sequence[Sequence[int]]) -> str:
         pending += [(last, indent + "└─ ", indent + "   ") for last in shown[-1:]]
         pending += [(other, indent + "├─ ", indent + "│  ") for other in reversed(shown[:-1])]
     return "\n".join(lines)
+
+
+def _printable(text: str) -> str:
+    return shortened(text if text.isprintable() else repr(text))

@@ -57,23 +57,30 @@ def match_names(names: Sequence[str], candidates: Sequence[str]) -> dict[str, st
     return matches
 
 
-def column_labels(value: object) -> tuple[str, ...] | None:
-    """The labels of the last axis: a data frame's columns or a pandas Series' index. None for an array."""
-    labels = getattr(value, "columns", None) if not _is_series(value) else value.index  # type: ignore[attr-defined]
+def column_labels(value: Any) -> tuple[str, ...] | None:
+    """The labels of the last axis: a data frame's columns, a Series' index or xarray's coordinate, if any."""
+    if hasattr(value, "indexes") and hasattr(value, "to_pandas"):  # xarray
+        labels = value.indexes.get(value.dims[-1]) if value.dims else None
+    else:
+        labels = value.index if _is_series(value) else getattr(value, "columns", None)
     return None if labels is None else tuple(map(str, labels))
 
 
 def has_no_names(labels: Sequence[str], names: Sequence[str]) -> bool:
     """Whether one side is only numbered: the labels 0, 1, ... by pandas, or the names x1, x2, ... by us."""
-    return tuple(labels) == tuple(map(str, range(len(labels)))) or tuple(names) == numbered(len(names))
+    are_counted = tuple(labels) == tuple(map(str, range(len(labels))))
+    return are_counted or (len(names) > 0 and tuple(names) == numbered(len(names)))
 
 
-def column_order(labels: Sequence[str] | None, names: Sequence[str], what: str) -> list[int] | None:
+def column_order(
+    labels: Sequence[str] | None, names: Sequence[str], what: str, *, chosen_names: bool = False
+) -> list[int] | None:
     """Where each of `names` stands among `labels`, or None if the columns need not move.
 
     Every name must match one label and every label one name, as in `match_names`. Columns are taken by
     position only if they have no labels, or if nothing matches and one side is only numbered. The caller
-    then checks their number. `what` is the table's name in an error.
+    then checks their number. `what` is the table's name in an error. `chosen_names` says that a user chose
+    `names`, so that they count as names even if they are x1, x2, ...
 
     >>> column_order(["Clay", "Silt", "Sand"], ["sand", "silt", "clay"], "X")
     [2, 1, 0]
@@ -83,7 +90,7 @@ def column_order(labels: Sequence[str] | None, names: Sequence[str], what: str) 
     if repeats := repeated(labels):
         raise ValueError(f"{what} has duplicate labels: {listing(repeats)}; rename, add up or drop them.")
     matches = match_names(names, labels)
-    if not matches and has_no_names(labels, names):
+    if not matches and has_no_names(labels, () if chosen_names else names):
         return None
     problems, used = [], set(matches.values())
     if lacking := [name for name in names if name not in matches]:
@@ -112,9 +119,13 @@ def align_columns(value: Any, names: Sequence[str], what: str) -> Any:
     return array if order is None else array[..., order]
 
 
-def row_labels(value: object) -> pd.Index | None:
-    """The index of a pandas DataFrame or Series. None for anything else."""
-    return value.index if hasattr(value, "iloc") else None  # type: ignore[attr-defined]
+def row_labels(value: Any) -> pd.Index | None:
+    """The index of a pandas DataFrame or Series, or the sample names of an AnnData or a biom.Table."""
+    if hasattr(value, "matrix_data"):
+        import pandas as pd
+
+        return pd.Index(value.ids("sample"))
+    return value.index if hasattr(value, "iloc") else getattr(value, "obs_names", None)
 
 
 def align_rows(value: Any, index: pd.Index | None, what: str, table: str = "X") -> Any:
@@ -128,7 +139,7 @@ def align_rows(value: Any, index: pd.Index | None, what: str, table: str = "X") 
     >>> align_rows(pd.Series({"s2": 20, "s1": 10}), pd.Index(["s1", "s2"]), "y").tolist()
     [10, 20]
     """
-    own = row_labels(value)
+    own = value.index if hasattr(value, "iloc") else None
     if own is None or index is None or own.equals(index):
         return value
     by_position = f"To match by position instead, pass {what}.to_numpy()."
@@ -145,10 +156,11 @@ def align_rows(value: Any, index: pd.Index | None, what: str, table: str = "X") 
             f"{what} repeats the row labels {listing(own[own.duplicated()].tolist(), 3)} and does not follow "
             f"the order of {table}, so its rows cannot be matched. Give both the same index. {by_position}"
         )
-    if len(own) == len(index) and (_counts_rows(own) or _counts_rows(index)):
+    if _counts_rows(index) or (len(own) == len(index) and _counts_rows(own)):
         raise ValueError(
-            f"{what} has the row numbers of {table} in another order, so one of them was sorted or numbered "
-            f"anew. To match by label, pass {what}.loc[{table}.index]. {by_position}"
+            f"{what} has {len(own)} rows and {table} has {len(index)}, and their row numbers are in another "
+            "order or range, so one of them was sorted, filtered or numbered anew. To match by label, pass "
+            f"{what}.loc[{table}.index]. {by_position}"
         )
     return value.iloc[own.get_indexer(index)]
 

@@ -1,17 +1,12 @@
-"""Reads and writes Newick text.
+"""Reads and writes Newick text. Brackets are followed with a stack, so a tree may have any depth."""
 
-DendroPy splits the text into names and marks. The brackets are followed here, with a stack, because its
-tree reader recurses and takes a quoted ',' for a comma.
-"""
-
-import io
 import os
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from ppl_mixtures.trees.names import MAX_LEAVES, listing
+from ppl_mixtures.trees.names import MAX_LEAVES, check_leaf_count, listing
 from ppl_mixtures.trees.outline import ROOT, Outline
 
 MAX_NESTING = MAX_LEAVES  # so every tree that can be written can be read back
@@ -19,7 +14,20 @@ MAX_NESTING = MAX_LEAVES  # so every tree that can be written can be read back
 _NUMBER = r"[+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?"
 _LENGTH = re.compile(rf"{_NUMBER}|nan|na|inf", re.IGNORECASE)
 _SUPPORT = re.compile(rf"{_NUMBER}%?(?:/{_NUMBER}%?)*")  # 95, 0.95, or IQ-TREE's 80.5/95
+_DECIMAL_COMMA = re.compile(r"\d+,\d+(?=\s*[,)])")  # (a:0,5,b:0,3) is valid, but not meant as four leaves
 _PLAIN_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_.\-]*")
+# A line may be wrapped anywhere, so a line break with no space beside it does not end a name or a number.
+_TOKEN = re.compile(
+    r"""\s*+(?:
+        (?P<mark>[(),:;])
+      | '(?P<single>(?:[^']++|'[\r\n]*')*+)'
+      | "(?P<double>(?:[^"]++|"")*+)"
+      | (?P<word>[^\s(),:;\[\]'"\u2018\u201c](?:[\r\n]*+[^\s(),:;\[\]]++)*+)
+      | (?P<other>.)
+    )""",
+    re.VERBOSE,
+)
+_NO_BREAKS = str.maketrans("", "", "\r\n")
 _MAY_FOLLOW = {
     "start": ("(",),
     "(": ("(", "a name"),
@@ -35,16 +43,17 @@ _MAY_FOLLOW = {
 class _Token(NamedTuple):
     text: str
     quoted: bool
-    line: int
-    column: int
+    position: int
 
     def kind(self, previous: str) -> str:
         if not self.quoted and self.text in "(),:;":
             return self.text
         return "a branch length" if previous == ":" and _LENGTH.fullmatch(self.text) else "a name"
 
-    def error(self, problem: str) -> ValueError:
-        return ValueError(f"Malformed Newick at line {self.line}, column {self.column}: {problem}.")
+
+def is_support_value(label: str) -> bool:
+    """Whether an inner node's label is a number such as 95 or 80.5/95, and so no name."""
+    return bool(_SUPPORT.fullmatch(label))
 
 
 def is_newick(source: str | os.PathLike[str]) -> bool:
@@ -54,28 +63,29 @@ def is_newick(source: str | os.PathLike[str]) -> bool:
 
 def outline_of_newick(source: str | os.PathLike[str]) -> Outline:
     """Reads one tree from text or a file. Lengths, comments and support values are dropped."""
-    outline = Outline()
-    open_nodes, closed, previous = [ROOT], ROOT, "start"
-    tokens = list(_tokens(_text(source)))
-    for token in tokens:
+    outline, text = Outline(), _text(source)
+    open_nodes, closed, previous, n_leaves = [ROOT], ROOT, "start", 0
+    for token in _tokens(text):
         kind = token.kind(previous)
-        if kind not in _MAY_FOLLOW[previous]:
-            raise token.error(_unexpected(token, previous))
-        if kind in (",", ")") and len(open_nodes) == 1:
-            raise token.error(f"{kind!r} stands outside all brackets; add the missing '(' or remove it")
-        if kind == ";" and len(open_nodes) > 1:
-            raise token.error(f"the tree ends with {len(open_nodes) - 1} '(' still open; add the missing ')'")
+        if problem := _problem(token, kind, previous, len(open_nodes) - 1):
+            raise _malformed(text, token.position, problem)
         if kind == "(":
             open_nodes.append(outline.add(open_nodes[-1]))
             _check_nesting(len(open_nodes) - 1)
         elif kind == ")":
             closed = open_nodes.pop()
+        elif kind == "a branch length" and (comma := _DECIMAL_COMMA.match(text, token.position)):
+            remedy = "write a point, or put quotes around a leaf that is a number"
+            raise _malformed(
+                text, token.position, f"the length {comma[0]} seems to have a decimal comma; {remedy}"
+            )
         elif kind == "a name" and previous != ")":
             outline.add(open_nodes[-1], token.text)
-        elif kind == "a name" and (token.quoted or not _SUPPORT.fullmatch(token.text)):
+            if (n_leaves := n_leaves + 1) > MAX_LEAVES:
+                check_leaf_count(text.count(",") + 1)
+        elif kind == "a name" and (token.quoted or not is_support_value(token.text)):
             outline.names[closed] = token.text
         previous = kind
-    _refuse_decimal_commas(tokens)
     return outline
 
 
@@ -99,7 +109,9 @@ def write_newick(branches: Sequence[str], children: Sequence[Sequence[int]]) -> 
 
 
 def _quoted(name: str) -> str:
-    return name if _PLAIN_NAME.fullmatch(name) else "'" + name.replace("'", "''") + "'"
+    """Only double quotes keep a line break that belongs to the name."""
+    quote = "'" if name == name.translate(_NO_BREAKS) else '"'
+    return name if _PLAIN_NAME.fullmatch(name) else quote + name.replace(quote, 2 * quote) + quote
 
 
 def _text(source: str | os.PathLike[str]) -> str:
@@ -114,42 +126,57 @@ def _text(source: str | os.PathLike[str]) -> str:
 
 
 def _tokens(text: str) -> Iterator[_Token]:
-    """The names and marks of the text, and a final semicolon."""
-    from dendropy.dataio.tokenizer import Tokenizer
+    """The names and marks of the text, without its comments, and a final semicolon."""
+    position = 0
+    while match := _TOKEN.match(text, position):
+        kind = str(match.lastgroup)
+        word, start, position = match[kind], match.start(kind), match.end()
+        if kind == "single":
+            yield _Token(word.translate(_NO_BREAKS).replace("''", "'"), True, start - 1)
+        elif kind == "double":
+            yield _Token(word.replace('""', '"'), True, start - 1)
+        elif kind != "other":
+            yield _Token(word.translate(_NO_BREAKS), False, start)
+        elif word == "[":
+            position = _end_of_comment(text, start)
+        elif word in "'\"":
+            raise _malformed(text, start, "a quote opens here and never closes; add the closing quote")
+        else:
+            raise _malformed(text, start, f"there is a stray {word!r}; write names with marks as 'like this'")
+    yield _Token(";", False, len(text))
 
-    reader = Tokenizer(
-        io.StringIO(text),
-        uncaptured_delimiters=set(" \t\n\r\xa0"),
-        captured_delimiters=set("(),:;"),
-        quote_chars=set("'\""),
-        escape_quote_by_doubling=True,
-        escape_chars=set(),
-        comment_begin={"["},
-        comment_end={"]"},
-        capture_comments=False,
-        preserve_unquoted_underscores=True,
-    )
 
-    def here(word: str) -> _Token:
-        line = reader.token_line_num  # after the first line, DendroPy counts the line break as a column
-        return _Token(word, reader.is_token_quoted, line, reader.token_column_num - (line > 1))
+def _end_of_comment(text: str, start: int) -> int:
+    """Where the text goes on after the comment that opens at `start`. Comments may hold comments."""
+    depth, end = 0, start
+    while (close := text.find("]", end)) >= 0:
+        depth, end = depth + text.count("[", end, close) - 1, close + 1
+        if not depth:
+            return end
+    raise _malformed(text, start, "a comment opens here and never closes; add the missing ']'")
 
-    try:
-        for word in reader:
-            token = here(word)
-            if not token.quoted and (word[0] in "'\"\u2018\u201c" or "]" in word):
-                raise token.error(f"{word!r} has a stray quote or ']'; write names with marks as 'like this'")
-            yield token
-    except Tokenizer.UnterminatedQuoteError:
-        raise here("").error("a quote opens here and never closes; add the closing quote") from None
-    yield _Token(";", False, text.count("\n") + 1, len(text.rpartition("\n")[2]) + 1)
+
+def _malformed(text: str, position: int, problem: str) -> ValueError:
+    line, column = text.count("\n", 0, position) + 1, position - text.rfind("\n", 0, position)
+    return ValueError(f"Malformed Newick at line {line}, column {column}: {problem}.")
+
+
+def _problem(token: _Token, kind: str, previous: str, depth: int) -> str | None:
+    """What is wrong with a token that stands inside `depth` brackets, if anything."""
+    if kind not in _MAY_FOLLOW[previous]:
+        return _unexpected(token, previous)
+    if kind in (",", ")") and not depth:
+        return f"{kind!r} stands outside all brackets; add the missing '(' or remove it"
+    if kind == ";" and depth:
+        return f"the tree ends with {depth} '(' still open; add the missing ')'"
+    return None
 
 
 def _unexpected(token: _Token, previous: str) -> str:
     found = listing([token.text])
     if previous == ";":
         return f"{found} follows the final ';'. If the text holds several trees, pass one of them"
-    if token.text.upper() == "#NEXUS":
+    if token.text.upper().startswith("#NEXUS"):
         return "this is a NEXUS file; export the tree as Newick"
     if previous == "a name" and token.kind(previous) == "a name":
         return f"{found} follows another name; put a comma between them, or quotes around a name with spaces"
@@ -164,15 +191,4 @@ def _check_nesting(depth: int) -> None:
         raise ValueError(
             f"Newick text may nest {MAX_NESTING:,} brackets deep, and this goes deeper; remove its "
             "single-child nodes, or build the tree with Tree.from_nested."
-        )
-
-
-def _refuse_decimal_commas(tokens: list[_Token]) -> None:
-    """`(a:0,5,b:0,3)` is valid Newick with four leaves, but not what its writer meant."""
-    shape = "".join("0" if t.text.isdigit() and not t.quoted else t.kind("")[0] for t in tokens)
-    if match := re.search(r":0,0[,)]", shape):
-        whole, _, fraction = tokens[match.start() + 1 : match.start() + 4]
-        raise whole.error(
-            f"the length {whole.text},{fraction.text} seems to have a decimal comma; write a point, or put "
-            f"quotes around {fraction.text} if it is a leaf"
         )

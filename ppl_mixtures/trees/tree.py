@@ -3,22 +3,26 @@
 import html
 import math
 import os
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import product
 from typing import Any, Self
 
 import numpy as np
 from jaxtyping import Float
 from numpy.typing import ArrayLike
 
+from ppl_mixtures.exceptions import warn_about_table
 from ppl_mixtures.trees.drawing import draw
+from ppl_mixtures.trees.foreign import outline_of_foreign
 from ppl_mixtures.trees.layout import Layout
+from ppl_mixtures.trees.lineages import without_prefix
 from ppl_mixtures.trees.linkage import outline_of_linkage
 from ppl_mixtures.trees.names import check_leaf_count, listing, read_names, read_names_or_count, repeated
 from ppl_mixtures.trees.nested import outline_of_nested
 from ppl_mixtures.trees.newick import outline_of_newick, write_newick
-from ppl_mixtures.trees.outline import ROOT, Outline
+from ppl_mixtures.trees.outline import ROOT, Aliases, Outline
 from ppl_mixtures.trees.taxonomy import outline_of_taxonomy
 from ppl_mixtures.trees.validation import valid_fields
 
@@ -29,20 +33,76 @@ MAX_DELTA_CELLS = 100_000_000
 class Tree:
     """A rooted tree whose leaves are the parts of a composition. Immutable, hashable, static under jit.
 
-    Attributes:
-        leaves: The parts, in the order of an observation's last axis. It is free of the topology.
-        nests: The inner nodes other than the root, children before parents.
-        parents: For each branch, the index in `nests` of the node that it hangs from; `len(nests)` is
-            the root.
+    Build one with `from_newick`, `from_nested`, `from_taxonomy`, `from_linkage`, `flat`, `cascade` or `of`.
+    A *nest* is an inner node other than the root, and a *branch* is a leaf or a nest.
+
+    Attributes
+    ----------
+    leaves : tuple of str
+        The parts, in the order of an observation's last axis. That order is free of the topology.
+    nests : tuple of str
+        The inner nodes other than the root, children before parents.
+    parents : tuple of int
+        For each branch, the index in `nests` of the node that it hangs from; `len(nests)` is the root.
+    aliases : tuple of (str, str)
+        Pairs of a further name and the branch that it means, or "" for the root. A phylum with one class
+        splits nothing, so the two are one branch, and the phylum's name is kept here. Trees that differ only
+        in their aliases are equal.
+
+    Examples
+    --------
+    >>> tree = Tree.from_newick("(((a,b)Bacilli)Firmicutes,c);")
+    >>> tree.branches, tree.leaves_under("Firmicutes")
+    (('a', 'b', 'c', 'Bacilli'), ('a', 'b'))
     """
 
     leaves: tuple[str, ...]
     nests: tuple[str, ...]
     parents: tuple[int, ...]
+    aliases: Aliases = field(default=(), compare=False)
 
     def __post_init__(self) -> None:
-        leaves, nests, parents = valid_fields(self.leaves, self.nests, self.parents)
-        vars(self).update(leaves=leaves, nests=nests, parents=parents)
+        leaves, nests, parents, aliases = valid_fields(self.leaves, self.nests, self.parents, self.aliases)
+        vars(self).update(leaves=leaves, nests=nests, parents=parents, aliases=aliases)
+
+    @classmethod
+    def of(cls, tree: object, what: str = "The tree") -> "Tree":
+        """A tree from any of the forms that a `tree` argument may take.
+
+        Parameters
+        ----------
+        tree : Tree, str, path, list, dict or another package's tree
+            Text and paths go to `from_newick`, and lists and dicts to `from_nested`. The trees and nodes of
+            scikit-bio, DendroPy and Biopython keep their names and topology.
+        what : str
+            What an error calls the argument.
+
+        Raises
+        ------
+        ValueError
+            For anything else. The message says what it is.
+        """
+        if isinstance(tree, Tree):
+            return tree
+        if isinstance(tree, str | os.PathLike):
+            return cls.from_newick(tree)
+        if outline := outline_of_foreign(tree):
+            return cls.from_outline(outline)
+        holds_names = getattr(getattr(tree, "dtype", None), "kind", "") in tuple("OUT") and not hasattr(
+            tree, "iloc"
+        )
+        if isinstance(tree, list | tuple | Mapping) or holds_names:
+            return cls.from_nested(tree)
+        kind = (
+            "None"
+            if tree is None
+            else f"a {type(tree).__module__}.{type(tree).__name__}".replace("builtins.", "")
+        )
+        raise ValueError(
+            f"{what} is {kind}; pass a Tree, Newick text or its path, nested lists or dicts, or a tree of "
+            "scikit-bio, DendroPy or Biopython. For a table of ranks or lineages use Tree.from_taxonomy, and "
+            "for a linkage matrix Tree.from_linkage."
+        )
 
     @classmethod
     def from_outline(cls, outline: Outline) -> Self:
@@ -51,18 +111,30 @@ class Tree:
 
     @classmethod
     def from_newick(cls, source: str | os.PathLike[str]) -> Self:
-        """A tree from Newick text or the path of a file. Names are read as written.
+        """A tree from Newick text. Names are read as written.
 
-        Branch lengths, comments, support values and single-child nodes are dropped. A nest with no name,
-        or a repeated one, is called node1, node2, ...
+        Branch lengths, comments and support values are dropped, and single-child nodes become `aliases`. A
+        nest with no name, or a repeated one, is called node1, node2, ...
 
+        Parameters
+        ----------
+        source : str or path
+            The text, or the path of a UTF-8 file. Lines may be wrapped anywhere.
+
+        Raises
+        ------
+        ValueError
+            If the text is malformed. The message gives the line and the column.
+
+        Examples
+        --------
         >>> Tree.from_newick("((x1:0.1,x2:0.2)L,(x3,'x 4')95);").branches
         ('x1', 'x2', 'x3', 'x 4', 'L', 'node1')
         """
         return cls.from_outline(outline_of_newick(source))
 
     @classmethod
-    def from_nested(cls, nested: Any) -> Self:
+    def from_nested(cls, nested: Iterable[object]) -> Self:
         """A tree from lists (unnamed nests) and dicts (named nests) of leaf names.
 
         >>> Tree.from_nested({"L": ["x1", "x2"], "R": ["x3", "x4"]}).branches
@@ -71,17 +143,44 @@ class Tree:
         return cls.from_outline(outline_of_nested(nested))
 
     @classmethod
-    def from_taxonomy(cls, table: Any) -> Self:
-        """A tree from a table with one row a leaf and one column a rank, the broadest first.
+    def from_taxonomy(cls, table: object) -> Self:
+        """A tree from each leaf's lineage, as QIIME, mothur, MetaPhlAn, SILVA or SINTAX writes it.
 
-        The leaf names are the index (unless it is unnamed integers), or else the last column; they keep
-        the order of the rows. A missing rank is skipped.
+        Confidences are dropped and unknown ranks are skipped. The leaves keep the order of the rows.
 
+        Parameters
+        ----------
+        table : DataFrame, Series, dict, list or biom.Table
+            One row for each leaf, with its whole lineage in one column, or with one column for each rank
+            from the broadest to the finest. The leaf names are the index, unless that is unnamed integers.
+            Otherwise they are the last rank's column or, beside whole lineages, the first column of unique
+            names or else the lineages themselves.
+
+        Raises
+        ------
+        ValueError
+            If leaf names are missing or repeated, or the ranks are out of order.
+
+        Warns
+        -----
+        TableWarning
+            If the tree comes out flat, or a column may have been misread.
+
+        Examples
+        --------
         >>> Tree.from_taxonomy([["fruit", "fig"], ["nut", "pecan"], ["fruit", "plum"]]).to_newick()
         '((fig,plum)fruit,pecan);'
+        >>> Tree.from_taxonomy({"a": "B(100);F(97);", "b": "B(100);F(81);", "c": "B(99);P(99);"}).to_newick()
+        '((a,b)F,c);'
         """
         outline, leaves = outline_of_taxonomy(table)
-        return cls.from_outline(outline).with_leaf_order(leaves)
+        tree = cls.from_outline(outline).with_leaf_order(leaves)
+        if not tree.nests and len(leaves) > 2:
+            warn_about_table(
+                f"No taxon groups some of the leaves ({listing(leaves, 3)}) apart from the rest, so the tree "
+                "is flat. Check that those are the leaves, and that ranks are separated by ';' or '|'."
+            )
+        return tree
 
     @classmethod
     def from_linkage(cls, linkage: ArrayLike, names: Iterable[str] | int) -> Self:
@@ -121,10 +220,60 @@ class Tree:
             absent = sorted(set(self.leaves) - set(leaves))
             raise ValueError(f"The new order lacks {listing(absent)}; name each leaf once, or use prune.")
         parent = dict(zip(self.branches, self.parents, strict=True))
-        return type(self)(leaves, self.nests, tuple(parent[name] for name in (*leaves, *self.nests)))
+        return type(self)(
+            leaves, self.nests, tuple(parent[name] for name in (*leaves, *self.nests)), self.aliases
+        )
+
+    def with_leaf_names(self, names: Iterable[str]) -> Self:
+        """The same tree with its leaves renamed, in their order. A nest gives up a name that a leaf takes."""
+        leaves = read_names(names)
+        if len(leaves) != len(self.leaves):
+            raise ValueError(f"Got {len(leaves)} names for {len(self.leaves)} leaves; give one for each.")
+        taken = set(leaves)
+        nests = tuple(f"{nest} (nest)" if nest in taken else nest for nest in self.nests)
+        new = dict(zip((*self.branches, ""), (*leaves, *nests, ""), strict=True))
+        return type(self)(
+            leaves, nests, self.parents, tuple((alias, new[old]) for alias, old in self.aliases)
+        )
+
+    def find(self, name: str) -> str:
+        """The branch that a name means, or "" for the root.
+
+        The name may be one of `aliases`, and may lack a rank's prefix such as `p__`. A taxon comes before a
+        leaf of the same name.
+
+        >>> Tree.from_newick("(((a,b)c__Bacilli)p__Firmicutes,c);").find("Firmicutes")
+        'c__Bacilli'
+        """
+        nests = [(nest, nest) for nest in self.nests]
+        leaves = [(leaf, leaf) for leaf in self.leaves]
+        found: list[str] = []
+        for spelling, pairs in product((str, without_prefix), (nests, self.aliases, leaves)):
+            found = found or list(dict.fromkeys(branch for each, branch in pairs if spelling(each) == name))
+        if len(found) > 1:
+            raise ValueError(
+                f"{name!r} stands for several branches of the tree; choose from {listing(found)}."
+            )
+        if not found:
+            choices = f"its nests are {listing(self.nests)}" if self.nests else "it is flat"
+            raise ValueError(f"The tree has no nest or leaf {name!r}; {choices}.")
+        return found[0]
+
+    def names_of(self, name: str) -> tuple[str, ...]:
+        """Every name of a branch, from the broadest to its own.
+
+        >>> Tree.from_newick("(((a,b)Bacilli)Firmicutes,c);").names_of("Bacilli")
+        ('Firmicutes', 'Bacilli')
+        """
+        branch = name if name in self._aliases_of else self.find(name)
+        return tuple(filter(None, (*self._aliases_of[branch], branch)))
+
+    def leaves_under(self, name: str) -> tuple[str, ...]:
+        """The leaves that belong to a branch, which `find` looks up, in their order."""
+        return (branch,) if (branch := self.find(name)) in self.leaves else self.subtree(name).leaves
 
     def prune(self, leaves: Iterable[str]) -> Self:
-        """The tree on these leaves alone, in the order given. Nests left with one child are skipped.
+        """The tree on these leaves alone, in the order given. Nests left with one child become `aliases`.
 
         >>> Tree.from_newick("((a,b)L,(c,d)R);").prune(["a", "c", "d"]).to_newick()
         '(a,(c,d)R);'
@@ -136,18 +285,22 @@ class Tree:
         return self._part(len(self.parents), set(leaves)).with_leaf_order(leaves)
 
     def subtree(self, name: str) -> Self:
-        """The tree under a nest, which becomes its root. The leaves keep their order."""
-        if name not in self.nests:
-            nests = f"its nests are {listing(self.nests)}" if self.nests else "it is flat"
-            raise ValueError(f"The tree has no nest {name!r}; {nests}.")
-        part = self._part(self.branches.index(name), set(self.leaves))
+        """The tree under a nest, which `find` looks up. The leaves keep their order."""
+        if not (nest := self.find(name)):
+            return self
+        if nest in self.leaves:
+            raise ValueError(
+                f"The tree has no nest {name!r}: that is the single leaf {nest!r}. Use leaves_under."
+            )
+        part = self._part(self.branches.index(nest), set(self.leaves))
         inside = set(part.leaves)
         return part.with_leaf_order([leaf for leaf in self.leaves if leaf in inside])
 
     def to_newick(self) -> str:
-        """Newick text that `from_newick` reads back with the same names and topology.
+        """Newick text that `from_newick` reads back with the same branches and topology.
 
-        Newick orders leaves by the topology; `with_leaf_order(self.leaves)` restores any other order.
+        It holds no `aliases`. Newick orders leaves by the topology; `with_leaf_order(self.leaves)`
+        restores any other order.
         """
         return write_newick(self.branches, self._children)
 
@@ -177,7 +330,7 @@ class Tree:
         return delta
 
     def __str__(self) -> str:
-        return draw(self.branches, self._children)
+        return draw(self.branches, self._children, self._aliases_of)
 
     def __repr__(self) -> str:
         if len(self.leaves) <= 20 and len(newick := self.to_newick()) <= 80:
@@ -194,11 +347,18 @@ class Tree:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Leaves the caches behind: a string's hash differs between processes."""
-        return type(self), (self.leaves, self.nests, self.parents)
+        return type(self), (self.leaves, self.nests, self.parents, self.aliases)
 
     @cached_property
     def _hash(self) -> int:
         return hash((self.leaves, self.nests, self.parents))
+
+    @cached_property
+    def _aliases_of(self) -> dict[str, list[str]]:
+        found: dict[str, list[str]] = {branch: [] for branch in (*self.branches, "")}
+        for alias, branch in self.aliases:
+            found[branch].append(alias)
+        return found
 
     @cached_property
     def _children(self) -> list[list[int]]:
@@ -231,7 +391,7 @@ class Tree:
 
     def _part(self, top: int, leaves: set[str]) -> Self:
         """What leads from node `top` down to `leaves`."""
-        names = self.branches
+        names = (*self.branches, "")
         wanted = [leaf in leaves for leaf in self.leaves]
         for children in self._children[len(self.leaves) :]:
             wanted.append(any(wanted[child] for child in children))
@@ -239,7 +399,7 @@ class Tree:
         pending = [(top, ROOT)]
         while pending:
             node, copy = pending.pop()
-            pending += [
-                (child, outline.add(copy, names[child])) for child in self._children[node] if wanted[child]
-            ]
+            for name in (*self._aliases_of[names[node]], names[node]):
+                copy = outline.add(copy, name)
+            pending += [(child, copy) for child in reversed(self._children[node]) if wanted[child]]
         return self.from_outline(outline)

@@ -1,15 +1,15 @@
-"""What the three fields of a `Tree` must satisfy."""
+"""What the fields of a `Tree` must satisfy."""
 
 from collections import Counter
 from numbers import Integral
+from types import UnionType
 from typing import Any
 
 from ppl_mixtures.trees.names import check_leaf_count, is_blank, is_group, items_in_order, listing, repeated
+from ppl_mixtures.trees.outline import Fields
 
 
-def valid_fields(
-    leaves: Any, nests: Any, parents: Any
-) -> tuple[tuple[str, ...], tuple[str, ...], tuple[int, ...]]:
+def valid_fields(leaves: Any, nests: Any, parents: Any, aliases: Any) -> Fields:
     """The fields as tuples of plain strings and integers, or a ValueError."""
     leaves, nests = _items(leaves, "leaves", str, "names"), _items(nests, "nests", str, "names")
     parents = _items(parents, "parents", Integral, "integers")
@@ -33,10 +33,14 @@ def valid_fields(
     for node, name in enumerate([*nests, "root"]):
         if sizes[node] < 2:
             raise ValueError(f"Node {name!r} needs at least 2 children and has {sizes[node]}; remove it.")
-    return leaves, nests, parents
+    known, pairs = {*branches, ""}, _items(aliases, "aliases", list | tuple, "pairs of names")
+    for pair in pairs:
+        if len(pair) != 2 or not all(isinstance(name, str) for name in pair) or pair[1] not in known:
+            raise ValueError(f"The alias {listing([pair])} must be a name, and then a branch of the tree.")
+    return leaves, nests, parents, tuple(map(tuple, pairs))
 
 
-def _items(values: Any, field: str, kind: type, plural: str) -> list[Any]:
+def _items(values: object, field: str, kind: type | UnionType, plural: str) -> list[Any]:
     if not is_group(values):
         raise ValueError(f"A tree's {field} must be a sequence of {plural}, not {listing([values])}.")
     items = items_in_order(values)

@@ -158,10 +158,10 @@ def test_a_scoped_model_starts_at_the_fit_under_an_autoguide():
     [
         (None, {}, "give it `tree` and `n_rows`"),
         (X[0], {}, r"shape \(3,\)"),
-        (X, {"tree": "(a,b);"}, "3 columns and its tree 2 leaves"),
-        (pd.DataFrame(X, columns=list("abd")), {"tree": "(a,b,c);"}, "no column 'c'"),
-        (-X, {}, "finite and not negative"),
-        (0 * X, {}, "all zeros"),
+        (X, {"tree": "(a,b);"}, "3 features.*expecting 2"),
+        (pd.DataFrame(X, columns=list("abd")), {"tree": "(a,b,c);"}, "lacks the columns 'c'"),
+        (-X, {}, "cannot be negative"),
+        (0 * X, {}, "all zero"),
         (X, {"n_components": 0}, "n_components=0"),
         (X, {"priors": {"scale": dist.Gamma(1.0)}}, "has 'scale'"),
         (X, {"sample_weight": [1, 2]}, "one for each row"),
@@ -174,7 +174,16 @@ def test_bad_arguments(x, arguments, message):
 
 
 def test_bad_counts():
-    with pytest.raises(ValueError, match="whole counts"):
+    with pytest.raises(ValueError, match="not a whole number"):
         dirichlet_tree_multinomial_mixture(X, n_components=2)
     with pytest.raises(ValueError, match="give it `total_count`"):
         dirichlet_tree_multinomial_mixture(tree="(a,b);", n_components=2, n_rows=3)
+
+
+def test_labels_are_matched_as_the_estimators_match_them():
+    def density(x, weights):
+        return log_probs(nested_dirichlet_mixture, SITES, x, tree="(a,b,c);", sample_weight=weights)["x"]
+
+    frame = pd.DataFrame(X, [f"s{i}" for i in range(len(X))], ["A", "B", "C"])
+    weights = pd.Series(np.arange(len(X)), frame.index)
+    np.testing.assert_allclose(density(frame.iloc[:, ::-1], weights[::-1]), density(X, weights.to_numpy()))

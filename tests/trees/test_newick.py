@@ -1,3 +1,5 @@
+import itertools
+
 import pytest
 
 from ppl_mixtures import Tree
@@ -8,6 +10,7 @@ from ppl_mixtures.trees import newick
     "text",
     [
         "((a,b),c)",
+        "((a," + "[note] " * 1200 + "b),[a [nested] note]c);",
         "((a:0.1,b:1e-3):.5,c:-2):0;",
         "[&R] ((a[&&NHX:S=x,y],b:[&rate=1]2)[it's (odd)],c); [end]",
         "((a,b)95:0.1,c)100;",
@@ -48,7 +51,7 @@ def test_a_path(tmp_path):
         ("(a:x,b);", "expected a branch length but found 'x'"),
         ("(a:0,5,b:0,3);", "0,5 seems to have a decimal comma"),
         ("(a,'b);", "column 4: a quote opens"),
-        ("(a,[note b);", "found the end"),
+        ("(a,[note b);", "column 4: a comment opens"),
         ("(a,note]b);", "stray"),
         ("#NEXUS begin trees; tree t = (a,b); end;", "NEXUS"),
         ("(a);", "at least 2 leaves"),
@@ -67,3 +70,31 @@ def test_the_nesting_limit(monkeypatch):
     assert Tree.from_newick("(((a,b)));").leaves == ("a", "b")
     with pytest.raises(ValueError, match=r"3 brackets deep.*from_nested"):
         Tree.from_newick("((((a,b))));")
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r\n"])
+@pytest.mark.parametrize("width", [1, 2, 3, 5, 7, 11, 40])
+def test_lines_may_be_wrapped_anywhere(width, ending):
+    text = "((Ginkgo:1.25e-3,'it''s a fern':0.5[&rate=2])Plants:12.5,(Homo_sapiens,Pan)95.5/100:1);"
+    wrapped = ending.join(text[i : i + width] for i in range(0, len(text), width))
+    assert Tree.from_newick(wrapped).branches == (
+        "Ginkgo",
+        "it's a fern",
+        "Homo_sapiens",
+        "Pan",
+        "Plants",
+        "node1",
+    )
+
+
+@pytest.mark.parametrize(
+    ("piece", "message"), [("(", "brackets deep"), ("[", "never closes"), ("a,", "100,000 leaves")]
+)
+def test_huge_text_is_refused_without_reading_it_all(piece, message, monkeypatch):
+    tokens, count = newick._tokens, itertools.count()
+    monkeypatch.setattr(
+        newick, "_tokens", lambda text: (token for token, _ in zip(tokens(text), count, strict=False))
+    )
+    with pytest.raises(ValueError, match=message):
+        Tree.from_newick("(" + piece * 5_000_000)
+    assert next(count) < 250_000

@@ -1,4 +1,5 @@
 import html
+import io
 import json
 import pickle
 
@@ -105,7 +106,13 @@ def test_single_children_are_skipped_and_names_kept():
         (TREE.prune, ["a", "z"], "no leaves 'z'"),
         (TREE.prune, ["a", "a"], "'a' are listed more than once"),
         (TREE.prune, ["a"], "at least 2"),
-        (TREE.subtree, "a", "no nest 'a'; its nests are 'L', 'S', 'R'"),
+        (TREE.subtree, "z", "no nest or leaf 'z'; its nests are 'L', 'S', 'R'"),
+        (TREE.subtree, "a", "the single leaf 'a'"),
+        (TREE.with_leaf_names, ["a", "b"], "2 names for 5 leaves"),
+        (Tree.of, 3, "The tree is a int"),
+        (Tree.of, np.ones((2, 4)), "numpy.ndarray.*from_linkage"),
+        (Tree.of, pd.Series({"a": "P;G", "b": "P;H"}), "Series.*from_taxonomy"),
+        (Tree.of, {"a", "b"}, "The tree is a set"),
         (TREE.with_leaf_order, ["a", "b", "c"], "lacks 'd', 'e'"),
     ],
 )
@@ -192,3 +199,39 @@ def test_a_linkage_gives_scipys_clusters():
 def test_a_bad_linkage_is_named(linkage, message):
     with pytest.raises(ValueError, match=message):
         Tree.from_linkage(linkage, ["a", "b", "c"])
+
+
+def test_the_names_of_skipped_nodes_stay_findable():
+    tree = Tree.from_newick("((((a,b)c__Bacilli)p__Firmicutes,((c)Akkermansia)Verruco,(d,(e,f)X)X)Bacteria);")
+    for same in (tree, pickle.loads(pickle.dumps(tree)), tree.with_leaf_order(list("abcdef"))):
+        assert same.names_of("Firmicutes") == ("p__Firmicutes", "c__Bacilli")
+        assert same.subtree("Firmicutes").leaves == ("a", "b")
+        assert same.leaves_under("Verruco") == ("c",)
+        assert same.subtree("Bacteria") == tree
+    assert "c__Bacilli (2 leaves; also p__Firmicutes)" in str(tree)
+    assert tree.prune(["a", "c"]).names_of("a") == ("p__Firmicutes", "c__Bacilli", "a")
+    with pytest.raises(ValueError, match=r"several branches.*'node1', 'node2'"):
+        tree.find("X")
+    with pytest.raises(ValueError, match="alias"):
+        Tree(("a", "b"), (), (0, 0), (("name", "c"),))
+
+
+def test_the_trees_of_other_packages():
+    import dendropy
+    import skbio
+    from Bio import Phylo
+
+    text = "(((a:1,b:2)L:1)P,((c,d)95,'e f')R)top;"
+    theirs = [
+        skbio.TreeNode.read([text]),
+        dendropy.Tree.get(data=text, schema="newick"),
+        dendropy.Tree.get(data=text, schema="newick", suppress_internal_node_taxa=False).seed_node,
+        Phylo.read(io.StringIO(text), "newick"),
+        Phylo.read(io.StringIO(text), "newick").root,
+    ]
+    for tree in map(Tree.of, theirs):
+        assert tree.to_newick() == "((a,b)L,((c,d)node1,'e f')R);"
+        assert tree.find("P") == "L"
+    assert Tree.of(theirs[0].find("R")).leaves == ("c", "d", "e f")
+    with pytest.raises(ValueError, match="leaf without a name"):
+        Tree.of(skbio.TreeNode.read(["(a,,b);"]))

@@ -1,0 +1,97 @@
+"""Finds sums that hold by construction, up to rounding, and tells them from data that merely come close."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from jaxtyping import Float
+
+ROUND_OFF = 1e-6  # relative; covers values that have been through float32
+WHOLES = (1, 100, 1000, 1e6)  # proportions, percent, per mille, parts per million
+
+_UNSEEN_ROUNDING = 5e-5  # five digits, whose rounding no longer shows once rows are averaged or rescaled
+_MOST_STRAY_COLUMNS = 5
+_MOST_SUBTOTALS = 20
+
+Parts = Float[np.ndarray, "rows parts"]
+
+
+def add_up(parts: Parts, totals: Float[np.ndarray, " rows"] | float, share: float = 0.95) -> bool:
+    """Whether the parts add up to the totals, rounding aside. By default a few mistyped rows may miss."""
+    gaps = abs(parts.sum(1) - totals)
+    if np.mean(gaps <= ROUND_OFF * totals) >= share:
+        return True
+    if not _cancel(gaps, parts):
+        return False
+    steps = _rounding_steps(np.column_stack([parts, totals]) if np.ndim(totals) else parts)
+    reach = np.minimum(steps.sum(1) / 2, np.sqrt((steps**2).sum(1)))  # The worst case, or 3.5 deviations.
+    is_fine = np.median(reach) <= 0.1 * np.median(totals)  # Among small counts, any gap would pass.
+    return bool(is_fine and np.mean(gaps <= reach + _UNSEEN_ROUNDING * totals) >= share)
+
+
+def constant_total(parts: Parts) -> float | None:
+    """The total that all rows share, rounding aside or as nearly as published percentages share 100."""
+    totals = parts.sum(1)
+    if (usual := float(np.median(totals))) > 0 and add_up(parts, usual):
+        return usual
+    for whole in WHOLES:
+        gaps = abs(totals - whole)
+        if (np.quantile(gaps, [0.5, 0.95]) <= [0.004 * whole, 0.025 * whole]).all() and _cancel(gaps, parts):
+            return whole
+    return None
+
+
+def stray_columns(sample: Parts) -> tuple[list[int], float] | None:
+    """A few columns without which the rows have a constant total, and that total.
+
+    It drops, one at a time, the column whose loss steadies the row sums most.
+    """
+    kept, strays = list(range(sample.shape[1])), []
+    while len(kept) > 2 and len(strays) < _MOST_STRAY_COLUMNS:
+        others = sample[:, kept].sum(1, keepdims=True) - sample[:, kept]
+        strays.append(kept.pop(int(abs(others - others.mean(0)).sum(0).argmin())))
+        parts = sample[:, kept]
+        if (total := constant_total(parts)) and _cancel(abs(parts.sum(1) - total), parts):
+            return sorted(strays), total
+    return None
+
+
+def subtotals(sample: Parts) -> Iterator[tuple[int, list[int]]]:
+    """Each of the largest columns that is the sum of two or more others in every row, and those others."""
+    from scipy.optimize import nnls
+
+    shares = (sample / sample.sum(1, keepdims=True))[:: -(-len(sample) // 100)]
+    sizes = shares.sum(0)
+    for j in np.argsort(-sizes)[:_MOST_SUBTOTALS].tolist():
+        inside = np.flatnonzero((shares <= shares[:, [j]]).all(0) & (sizes > 0) & (sizes < sizes[j]))
+        if len(inside) < 2 or len(np.unique(sample[:, j])) < 8:  # So few values can agree by chance.
+            continue
+        try:
+            parts = inside[nnls(shares[:, inside], shares[:, j])[0] > 0.5]
+        except (RuntimeError, np.linalg.LinAlgError):  # The solver gave up, so nothing was found.
+            continue
+        if len(parts) > 1 and add_up(sample[:, parts], sample[:, j], share=1):
+            yield j, parts.tolist()
+
+
+def _cancel(gaps: Float[np.ndarray, " rows"], parts: Parts) -> bool:
+    """Whether the gaps are well below what unrelated parts would leave, in too many rows for chance."""
+    if len(parts) < 5 or not (scale := parts.max()):
+        return False
+    spread = np.sqrt((parts / scale).var(0).sum())
+    return bool(np.quantile(gaps / scale, 0.68) < (0.5 if len(parts) >= 20 else 0.2) * spread)
+
+
+def _rounding_steps(parts: Parts) -> Parts:
+    """The step that each cell seems rounded to, by its column's decimals or significant digits."""
+    magnitudes = 10 ** np.floor(np.log10(np.where(parts > 0, parts, 1)))
+    by_digits = np.where(parts > 0, magnitudes * _decimal_step(parts / magnitudes), 0)
+    return np.maximum(_decimal_step(parts), by_digits)
+
+
+def _decimal_step(parts: Parts) -> Float[np.ndarray, " parts"]:
+    """For each column, the largest of 1, 0.1, 0.01, ... that divides all its cells; 0 if none does."""
+    steps = np.zeros(parts.shape[1])
+    for decimals in range(8, -1, -1):
+        divides = (abs(parts - parts.round(decimals)) <= ROUND_OFF / 10 * parts).all(0)
+        steps[divides] = 10.0**-decimals
+    return steps
