@@ -2,94 +2,153 @@
 
 import math
 import warnings
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, Literal, Union, get_args
 
+import jax
 import numpy as np
+from numpy.typing import ArrayLike
 from numpyro.infer import init_to_value
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 
+from ppl_mixtures.aliases import Seed, TableLike
 from ppl_mixtures.estimators.fitted import FittedMixture
 from ppl_mixtures.estimators.progress import Progress
-from ppl_mixtures.estimators.settings import one_of, whole_number
+from ppl_mixtures.estimators.settings import effective_weights, one_of, read_n_jobs, whole_number
+from ppl_mixtures.fitting.e_step import e_step
 from ppl_mixtures.fitting.rows import Rows
+from ppl_mixtures.parallel.threads import worker_threads
+from ppl_mixtures.posterior import export, mean_field, nuts, sampling, svi
+from ppl_mixtures.posterior.cross_check import cross_check as compare_methods
+from ppl_mixtures.posterior.mixture import Draws, MixturePosterior
+from ppl_mixtures.posterior.report import CrossCheck
+from ppl_mixtures.result import leaf_shares
 from ppl_mixtures.tables import read_weights
 
 if TYPE_CHECKING:
     from xarray import DataTree
 
+Sampler = Literal["calibrated", "mean_field", "svi", "nuts"]
+
 FEWEST_DRAWS = 100
 
 
 def cross_check(
-    self: FittedMixture, X: Any, *, sample_weight: Any = None, nuts: bool = False, random_state: Any = None
-) -> "CrossCheck":
+    self: FittedMixture,
+    X: TableLike,
+    *,
+    sample_weight: ArrayLike | None = None,
+    nuts: bool = False,
+    random_state: Seed = None,
+) -> CrossCheck:
     """Runs the closed-form updates and SVI on the fitted rows, and compares their answers with the fit.
 
-    Args:
-        X: The table that was fitted.
-        sample_weight: The weights that it was fitted with.
-        nuts: Whether to run NUTS as well.
-        random_state: By default the estimator's.
+    SVI, or stochastic variational inference, runs on a NumPyro model that shares no likelihood code with the
+    fit. Distances are measured in standard deviations of the calibrated posterior of `to_arviz`.
 
-    Returns:
-        A printable report, with `.agrees`, `.differences`, `.summary` and `.table`.
+    Parameters
+    ----------
+    X : table of shape (rows, parts)
+        The table that was fitted.
+    sample_weight : array of shape (rows,), optional
+        The weights that it was fitted with.
+    nuts : bool
+        Whether to run NumPyro's No-U-Turn Sampler as well.
+    random_state : int, RandomState or None
+        By default the estimator's.
+
+    Returns
+    -------
+    CrossCheck
+        A printable report, with `agrees`, `differences`, `summary` and `table`.
+
+    Raises
+    ------
+    ValueError
+        If the fit has no prior, or a component has too few rows or identical ones.
     """
-    rows, _ = _posterior_rows(self, X, sample_weight)
-    with Progress(self.progress, "Cross-checking") as progress:
-        return run_cross_check(
-            rows, self.result_.parameters, nuts, _generator(self, random_state), progress.update
-        )
+    with _posterior(self, _read_rows(self, X, sample_weight)[0]) as posterior:
+        return compare_methods(posterior, self.result_.parameters, nuts, _generator(self, random_state))
 
 
 def to_arviz(
     self: FittedMixture,
-    X: Any,
+    X: TableLike,
     draws: int = 1000,
-    method: str = "calibrated",
+    method: Sampler = "calibrated",
     *,
-    sample_weight: Any = None,
+    sample_weight: ArrayLike | None = None,
     log_likelihood: bool = True,
     predictive_draws: int = 50,
-    random_state: Any = None,
+    random_state: Seed = None,
 ) -> "DataTree":
     """Posterior draws for ArviZ, given the tree, the number of components, the units and `lost_`.
 
-    Args:
-        X: The table that was fitted. Rows that are empty or have no weight are left out of the result.
-        draws: How many in all. Markov chains round it up to a multiple of four.
-        method: "calibrated" and "nuts" have the posterior's spread. "mean_field" (the closed-form
-            factors) and "svi" are too narrow, and serve for comparison.
-        sample_weight: The weights that it was fitted with.
-        log_likelihood: Whether to keep each row's log likelihood, which `loo` needs.
-        predictive_draws: For how many of the draws to simulate a table; 0 for none.
-        random_state: By default the estimator's.
+    Parameters
+    ----------
+    X : table of shape (rows, parts)
+        The table that was fitted. Rows that are empty or have no weight are left out of the result.
+    draws : int
+        How many in all. Markov chains round it up to a multiple of four.
+    method : {"calibrated", "nuts", "mean_field", "svi"}
+        The first two have the posterior's spread. "calibrated" corrects Laplace's approximation by
+        importance sampling [1]_ or, where that is unreliable, runs Hamiltonian Monte Carlo [2]_. "nuts" is
+        NumPyro's No-U-Turn Sampler [3]_. The last two are too narrow, and serve for comparison.
+    sample_weight : array of shape (rows,), optional
+        The weights that the table was fitted with.
+    log_likelihood : bool
+        Whether to keep each row's log likelihood, which ArviZ's `loo` needs.
+    predictive_draws : int
+        For how many of the draws to simulate a table; 0 for none.
+    random_state : int, RandomState or None
+        By default the estimator's.
 
-    Returns:
-        An `xarray.DataTree`. The sampler's diagnostics are in `sample_stats.attrs`.
+    Returns
+    -------
+    xarray.DataTree
+        Its `posterior` has the parameters and `mean_share`, each part's mean share of a row in each
+        component. The sampler's diagnostics are in `sample_stats.attrs`.
+
+    Raises
+    ------
+    ValueError
+        If X is not the fitted table, the fit has no prior, a component has too few rows or identical ones,
+        or an array would take over 4 GB.
+
+    Warns
+    -----
+    ConvergenceWarning
+        If the chains have not mixed, or found a better optimum than the fit's.
+
+    References
+    ----------
+    .. [1] Vehtari, Simpson, Gelman, Yao and Gabry (2024). Pareto smoothed importance sampling. Journal of
+       Machine Learning Research 25(72).
+    .. [2] Shahbaba, Lan, Johnson and Neal (2014). Split Hamiltonian Monte Carlo. Statistics and Computing 24.
+    .. [3] Hoffman and Gelman (2014). The No-U-Turn Sampler. Journal of Machine Learning Research 15.
     """
-    one_of("method", method, export.METHODS)
-    if whole_number("draws", draws) < FEWEST_DRAWS:
+    one_of("method", method, get_args(Sampler))
+    if (draws := whole_number("draws", draws)) < FEWEST_DRAWS:
         raise ValueError(f"draws={draws} is too few to judge a sampler by; ask for {FEWEST_DRAWS} or more.")
-    n_predictive = predictive_draws and min(
-        whole_number("predictive_draws", predictive_draws, ", or 0"), draws
-    )
-    rows, positions = _posterior_rows(self, X, sample_weight)
+    n_tables = predictive_draws and min(whole_number("predictive_draws", predictive_draws, ", or 0"), draws)
+    export.refuse_huge("draws", draws * self.result_.family.n_parameters(self.result_.parameters))
+    rows, labels = _read_rows(self, X, sample_weight)
     _require_fitted_rows(self, rows)
-    export.refuse_huge(
-        "log likelihood", bool(log_likelihood) * draws * len(positions), "log_likelihood=False"
-    )
-    export.refuse_huge("predictive draws", n_predictive * math.prod(rows.values.shape), "predictive_draws=0")
+    n_terms, n_cells = bool(log_likelihood) * draws * len(rows), n_tables * math.prod(rows.values.shape)
+    export.refuse_huge("log likelihood", n_terms, ", or pass log_likelihood=False")
+    export.refuse_huge("predictive draws", n_cells, ", or pass predictive_draws=0")
 
-    fit, random = self.result_.parameters, _generator(self, random_state)
-    with Progress(self.progress, "Sampling") as progress:
-        result = export.draw(method, rows, fit, draws, random, progress.update)
-    if result.concern is not None:
-        warnings.warn(result.concern, ConvergenceWarning, stacklevel=2)
-    tree = export.to_datatree(
-        rows, positions, fit, result, pointwise=log_likelihood, n_predictive=n_predictive, random=random
-    )
+    random = _generator(self, random_state)
+    with _posterior(self, rows) as posterior:
+        result = _draw(posterior, method, draws, random)
+        derived = {"mean_share": leaf_shares(self.tree_, result.sites["concentration"])}
+        tree = export.to_datatree(
+            posterior, result, derived, labels, pointwise=log_likelihood, n_predictive=n_tables, random=random
+        )
+    if result.diagnostics.concern is not None:
+        warnings.warn(result.diagnostics.concern, ConvergenceWarning, stacklevel=2)
     tree["posterior"].attrs["fit_log_likelihood"] = self.log_likelihood_
     return tree
 
@@ -107,53 +166,35 @@ def init_strategy(self: FittedMixture, scope: str | None = None) -> Callable[...
 
 def model_arguments(self: FittedMixture) -> dict[str, Any]:
     """The keywords that give the model in `ppl_mixtures.models` this fit's likelihood and priors."""
-    return bridge.model_arguments(
-        self.result_.family, self.result_.parameters, self.result_.parameters.lost is not None
-    )
-
-
-def _posterior_rows(self: FittedMixture, X: Any, sample_weight: Any) -> tuple[Rows, np.ndarray]:
-    """The rows that count, and their positions in X."""
-    family = self.result_.family
-    if family.prior is None:
-        raise ValueError(
-            "A fit with prior=None has no posterior; fit with prior='weak', which gives almost the "
-            "same estimate."
-        )
-    table = self.read_table(X, self.result_.columns)
-    values, weights = table.values, read_weights(sample_weight, table)
-    positions = np.arange(values.shape[0]) if table.kept is None else np.flatnonzero(table.kept)
-    if weights is not None:
-        values, positions, weights = values[weights > 0], positions[weights > 0], weights[weights > 0]
-    return Rows(family, values, weights), positions
-
-
-def _require_fitted_rows(self: FittedMixture, rows: Rows) -> None:
-    record = self.result_
-    found = evaluate(rows, record.parameters).sums.log_likelihood
-    slack = 1e-4 * record.n_rows + 0.01  # It lets through a table that was saved with fewer digits.
-    if not (math.isclose(rows.count, record.n_rows) and abs(found - record.log_likelihood) < slack):
-        raise ValueError(
-            f"X has {rows.count:,.10g} rows with a log likelihood of {found:,.2f}, but the fit had "
-            f"{record.n_rows:,.10g} with {record.log_likelihood:,.2f}; pass the X and sample_weight that "
-            "were fitted, or fit again."
-        )
-
-
-def _generator(self: FittedMixture, random_state: Any) -> np.random.Generator:
-    random = check_random_state(self.random_state if random_state is None else random_state)
-    return np.random.default_rng(random.randint(2**31))
+    family, parameters = self.result_.family, self.result_.parameters
+    arguments: dict[str, Any] = {"tree": family.tree, "n_components": self.n_components_}
+    if family.units is not None:
+        arguments["units"] = family.units
+    if self.n_zeros_ and (limits := family.fixed_values().get("detection_limit")) is not None:
+        arguments |= {"detection_limit": limits, "lost": parameters.get("lost", 0.0)}
+    if _has_prior(self):
+        arguments["priors"] = {site: prior.distribution() for site, prior in family.priors.items()}
+    return arguments
 
 
 def posterior_draws(
-    fit: FittedMixture, X: Any, sample_weight: Any = None, random_state: Any = None
+    fit: FittedMixture,
+    X: Union[TableLike, "DataTree"],
+    sample_weight: ArrayLike | None = None,
+    random_state: Seed = None,
 ) -> dict[str, np.ndarray]:
     """The posterior by site, chains joined. X is the fitted table, or what `to_arviz` returned."""
     from xarray import DataTree
 
     if not isinstance(X, DataTree):
-        extras: dict[str, Any] = {"log_likelihood": False, "predictive_draws": 0}
-        X = to_arviz(fit, X, sample_weight=sample_weight, random_state=random_state, **extras)
+        X = to_arviz(
+            fit,
+            X,
+            sample_weight=sample_weight,
+            random_state=random_state,
+            log_likelihood=False,
+            predictive_draws=0,
+        )
     posterior = X["posterior"]
     if posterior.attrs.get("fit_log_likelihood") != fit.log_likelihood_:
         raise ValueError(
@@ -161,3 +202,66 @@ def posterior_draws(
             "fitted to."
         )
     return {name: np.concatenate(posterior[name].to_numpy()) for name in site_values(fit)}
+
+
+def _draw(posterior: MixturePosterior, method: Sampler, n_draws: int, random: np.random.Generator) -> Draws:
+    if method == "mean_field":
+        return mean_field.sample(posterior, posterior.mode, n_draws, random)
+    if method == "calibrated":
+        return posterior.draws(*sampling.sample(posterior, n_draws, random)[:2])
+    gaussian = sampling.approximate(posterior, random)
+    if method == "svi":
+        return svi.sample(posterior, gaussian, n_draws, random)[1]
+    return nuts.sample(posterior, gaussian, n_draws, random)
+
+
+@contextmanager
+def _posterior(fit: FittedMixture, rows: Rows) -> Iterator[MixturePosterior]:
+    """The posterior, with the fit's threads and progress line, and outside any mesh of devices."""
+    with (
+        Progress(fit.progress, "Sampling") as progress,
+        worker_threads(read_n_jobs(fit.n_jobs)),
+        jax.set_mesh(None),
+    ):
+        yield MixturePosterior(rows, fit.result_.parameters, progress.track)
+
+
+def _has_prior(fit: FittedMixture) -> bool:
+    return all(prior.is_proper for prior in fit.result_.family.priors.values())
+
+
+def _read_rows(fit: FittedMixture, X: TableLike, sample_weight: ArrayLike | None) -> tuple[Rows, np.ndarray]:
+    """The rows that count, with their labels in X or, if those are missing or repeat, their positions."""
+    if not _has_prior(fit):
+        raise ValueError(
+            "A fit with prior=None has no posterior; fit with prior='weak', which gives almost the "
+            "same estimate."
+        )
+    table = fit.read_table(X, fit.result_.columns)
+    values, weights = table.values, effective_weights(read_weights(sample_weight, table))
+    positions = np.arange(values.shape[0]) if table.kept is None else np.flatnonzero(table.kept)
+    counted = np.ones(len(positions), bool) if weights is None else weights > 0
+    if not (counted := counted & ((values != 0).sum(1) > 0)).all():
+        values, positions = values[counted], positions[counted]
+        weights = None if weights is None else weights[counted]
+    rows = Rows(fit.result_.family, values, weights)
+    if table.index is None or not table.index.is_unique:
+        return rows, positions
+    labels = table.index[positions].to_numpy()
+    return rows, labels if labels.dtype != object else np.array([str(label) for label in labels])
+
+
+def _require_fitted_rows(fit: FittedMixture, rows: Rows) -> None:
+    summary, found = fit.result_.summary, e_step(rows, fit.result_.parameters).log_likelihood
+    # The slack lets through a table that was saved with fewer digits.
+    if not abs(found - summary.log_likelihood) < 1e-4 * summary.n_rows + 0.01:
+        raise ValueError(
+            f"X has {rows.count:,.10g} rows with a log likelihood of {found:,.2f}, but the fit had "
+            f"{summary.n_rows:,.10g} with {summary.log_likelihood:,.2f}; pass the X and sample_weight that "
+            "were fitted, or fit again."
+        )
+
+
+def _generator(fit: FittedMixture, random_state: Seed) -> np.random.Generator:
+    random = check_random_state(fit.random_state if random_state is None else random_state)
+    return np.random.default_rng(random.randint(2**31))

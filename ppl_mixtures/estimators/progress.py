@@ -1,6 +1,7 @@
 """A line of progress for fits that take a while."""
 
 import sys
+from collections.abc import Iterator
 
 from tqdm import tqdm
 
@@ -26,6 +27,14 @@ class Progress(tqdm):
             mininterval=0.2,
             leave=False,
         )
+
+    def track(self, steps: range, stage: str) -> Iterator[int]:
+        """Runs through a stage of known length, and shows the time that is left of it."""
+        self.bar_format = "{desc}: {percentage:3.0f}%|{bar:20}| {n} of {total}, {remaining} left"
+        self.desc, self.total, self.n, self.last_print_n, self.miniters = stage, len(steps), 0, 0, 0
+        for step in steps:
+            yield step
+            self.update()
 
     def show_move(self, move: Move) -> None:
         if move.accepted:

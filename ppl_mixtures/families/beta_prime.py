@@ -8,10 +8,10 @@ import numpy as np
 from jaxtyping import Bool, Float
 from numpyro.distributions import Beta, Distribution, TransformedDistribution
 from numpyro.distributions.transforms import AffineTransform, ExpTransform, SigmoidTransform
-from scipy.special import digamma, expit
+from scipy.special import betaincinv, digamma, expit
 
 from ppl_mixtures.arrays import AnyArray, namespace, trigamma
-from ppl_mixtures.blocks import Blocks, newton
+from ppl_mixtures.blocks import newton
 from ppl_mixtures.blocks.lengths import LATTICE, block_lengths, collapsed
 from ppl_mixtures.blocks.moments import fit_blocks
 from ppl_mixtures.blocks.newton import PerComponent
@@ -36,13 +36,12 @@ from ppl_mixtures.families.factor import (
     clip_concentration,
 )
 from ppl_mixtures.families.prior import SCALE_VARIANCE, Prior
+from ppl_mixtures.families.ridge import BLOCK, Ridge
 from ppl_mixtures.families.total import Information, Total
 from ppl_mixtures.trees import Tree
 
 Shapes = Float[np.ndarray, "components 2"]
 """Alpha and beta, side by side."""
-
-BLOCK = Blocks(np.zeros(2, int), 1)
 
 
 class BetaPrimeTotal(Total, ConjugateFactor):
@@ -153,6 +152,15 @@ class BetaPrimeTotal(Total, ConjugateFactor):
         overall = np.average(variance + (mean - np.average(mean, weights=n)) ** 2, weights=n)
         return float((tied * n) @ np.log(overall / variance) / 2)
 
+    def reparameterization(
+        self, mode: Parameters, statistics: Statistics, weights: Responsibilities
+    ) -> Ridge:
+        return Ridge(mode, statistics["log_total"], weights, self.shape_prior, self.priors["scale"])
+
+    def quantities(self, parameters: Parameters) -> dict[str, np.ndarray]:
+        """Very different alphas, betas and scales give nearly one density, so quantiles stand in for them."""
+        return {f"total[{level:.0%}]": total_quantile(parameters, level) for level in (0.05, 0.5, 0.95)}
+
     def distribution(self, parameters: Parameters) -> Distribution:
         odds = [SigmoidTransform().inv, ExpTransform(), AffineTransform(0.0, parameters["scale"])]
         return TransformedDistribution(Beta(parameters["alpha"], parameters["beta"]), odds)
@@ -184,6 +192,16 @@ class BetaPrimeTotal(Total, ConjugateFactor):
         of_shapes = _shape_factors(posterior).kl_from(self.shape_prior.shape, self.shape_prior.rate)
         return of_shapes.sum() + posterior["scale"].kl_from(*self._conjugate_prior()).sum()
 
+    def variational_gradient(self, posterior: Variational, sums: Sums) -> Parameters:
+        """The scale's update has seen the new alpha and beta, whose share of its step is taken out again."""
+        gradient, (alpha, beta) = (
+            super().variational_gradient(posterior, sums),
+            _shape_factors(posterior).mean.T,
+        )
+        new_alpha, new_beta = _shape_factors(self.variational_update(posterior, sums, order=1)).mean.T
+        gradient["scale"] -= sums["n"] * (alpha * new_beta - beta * new_alpha) / (alpha + beta)
+        return gradient
+
     def _conjugate_prior(self) -> tuple[float, float]:
         """The shape and rate of the Gamma prior that the closed forms need on the scale."""
         centre = self.priors["scale"].mean  # type: ignore[attr-defined]
@@ -205,6 +223,12 @@ def log_total_moments(parameters: Parameters) -> tuple[np.ndarray, np.ndarray]:
     """The mean and variance of each component's log total."""
     alpha, beta = parameters["alpha"], parameters["beta"]
     return np.log(parameters["scale"]) + digamma(alpha) - digamma(beta), trigamma(alpha) + trigamma(beta)
+
+
+def total_quantile(parameters: Parameters, level: float) -> np.ndarray:
+    """A quantile of each component's total."""
+    alpha, beta = parameters["alpha"], parameters["beta"]
+    return parameters["scale"] * betaincinv(alpha, beta, level) / betaincinv(beta, alpha, 1 - level)
 
 
 def _log_pq(log_odds: AnyArray) -> tuple[AnyArray, AnyArray]:

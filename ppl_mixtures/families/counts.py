@@ -30,6 +30,7 @@ from ppl_mixtures.families.factor import (
 from ppl_mixtures.families.family import Family, Points, Weights
 from ppl_mixtures.families.pooled import LONGEST_STEP, Pooled
 from ppl_mixtures.families.pooled_prior import PooledPrior
+from ppl_mixtures.families.reparameterization import Funnel
 from ppl_mixtures.parallel.chunks import CHUNK_CELLS, Positions, slices
 from ppl_mixtures.trees import Tree
 from ppl_mixtures.trees.layout import ancestors
@@ -115,6 +116,15 @@ class TreeCounts(Factor):
 
     def from_vector(self, vector: np.ndarray, like: Parameters) -> Parameters:
         return {"concentration": clip_concentration(super().from_vector(vector, like)["concentration"])}
+
+    def reparameterization(
+        self, mode: Parameters, statistics: Statistics, weights: Responsibilities
+    ) -> Funnel:
+        return Funnel(self.blocks, mode["concentration"])
+
+    def quantities(self, parameters: Parameters) -> dict[str, np.ndarray]:
+        a = parameters["concentration"]
+        return {"concentration": a, "share": a / self.blocks.spread(self.blocks.total(a))}
 
     def precision(self, parameters: Parameters) -> PerComponent:
         return parameters["concentration"].sum(1)
@@ -207,6 +217,9 @@ class Counts(Family):
 
     def standardize(self, values: sparse.csr_array) -> sparse.csr_array:
         return values
+
+    def observations(self, values: sparse.csr_array) -> np.ndarray:
+        return values.toarray().astype(np.int64)
 
     def latent_rows(
         self, values: sparse.csr_array, parameters: Parameters, responsibilities: Responsibilities

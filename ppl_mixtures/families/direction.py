@@ -32,6 +32,7 @@ from ppl_mixtures.families.factor import (
 )
 from ppl_mixtures.families.pooled import Pooled
 from ppl_mixtures.families.pooled_prior import PooledPrior
+from ppl_mixtures.families.reparameterization import Funnel
 from ppl_mixtures.trees import Tree
 
 MOST_NEWTON_STEPS = 10
@@ -84,6 +85,15 @@ class TreeDirection(ConjugateFactor):
 
     def from_vector(self, vector: np.ndarray, like: Parameters) -> Parameters:
         return {"concentration": clip_concentration(super().from_vector(vector, like)["concentration"])}
+
+    def reparameterization(
+        self, mode: Parameters, statistics: Statistics, weights: Responsibilities
+    ) -> Funnel:
+        return Funnel(self.blocks, mode["concentration"])
+
+    def quantities(self, parameters: Parameters) -> dict[str, np.ndarray]:
+        a = parameters["concentration"]
+        return {"concentration": a, "share": a / self.blocks.spread(self.blocks.total(a))}
 
     def precision(self, parameters: Parameters) -> PerComponent:
         return parameters["concentration"].sum(1)

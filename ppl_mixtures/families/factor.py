@@ -11,6 +11,7 @@ from ppl_mixtures.arrays import AnyArray
 from ppl_mixtures.blocks.newton import MAX_CONCENTRATION, MIN_CONCENTRATION, PerComponent
 from ppl_mixtures.blocks.priors import SitePrior
 from ppl_mixtures.blocks.variational import GammaFactor
+from ppl_mixtures.families.reparameterization import LogOffsets, Reparameterization
 
 Parameters = dict[str, np.ndarray]
 """Arrays by the name of their NumPyro site, with the components on the first axis."""
@@ -117,6 +118,19 @@ class Factor(ABC):
         """The log likelihood that is owed to such ties, for which the search gives no credit."""
         return 0.0
 
+    def reparameterization(
+        self, mode: Parameters, statistics: Statistics, weights: Responsibilities
+    ) -> Reparameterization:
+        """The coordinates in which its posterior is sampled. A site that they leave out is held fixed."""
+        return LogOffsets({site: mode[site] for site in self.sites})
+
+    def quantities(self, parameters: Parameters) -> dict[str, np.ndarray]:
+        """Positive numbers that the data identify, for the cross-check. Parameters may have axes in front.
+
+        Each has one value for each component, or one for each component and branch.
+        """
+        return {site: parameters[site] for site in self.sites}
+
 
 class ConjugateFactor(Factor):
     """A factor that also has closed-form variational updates, in which every parameter has a Gamma factor."""
@@ -136,6 +150,11 @@ class ConjugateFactor(Factor):
     @abstractmethod
     def variational_kl(self, posterior: Variational) -> float:
         """The KL divergence of the Gamma factors from the priors."""
+
+    def variational_gradient(self, posterior: Variational, sums: Sums) -> Parameters:
+        """The gradient in the log means that a first-order update follows: its step times the new rates."""
+        updated = self.variational_update(posterior, sums, order=1)
+        return {site: new.rate * (new.mean - posterior[site].mean) for site, new in updated.items()}
 
 
 def clip_concentration(a: np.ndarray) -> np.ndarray:

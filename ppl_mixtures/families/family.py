@@ -71,6 +71,10 @@ class Family(ABC):
         """The components as the table records them. Given `values`, they are those of a table like it."""
         return self.components(parameters)
 
+    def observations(self, values: Values) -> np.ndarray:
+        """The rows as values of `observed_components`."""
+        return self.standardize(values) if self.units is None else np.array(values, np.float64)
+
     def chunks(self, values: Values) -> list[Positions]:
         """Groups of rows that the E-step takes together."""
         return list(slices(values.shape[0], rows_per_chunk(len(self.tree.parents))))

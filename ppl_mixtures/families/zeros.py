@@ -20,6 +20,7 @@ from ppl_mixtures.families.beta_prime import BLOCK, shapes_of
 from ppl_mixtures.families.continuous import Compositions, Dense
 from ppl_mixtures.families.factor import Factor, Parameters, Responsibilities, Score, Statistics, Sums
 from ppl_mixtures.families.family import Family, Points, Weights
+from ppl_mixtures.families.reparameterization import LogOffsets
 from ppl_mixtures.parallel.chunks import CHUNK_CELLS, Positions, row_slices, rows_per_chunk, slices
 from ppl_mixtures.trees import Layout, Tree
 
@@ -60,6 +61,15 @@ class Dropout(Factor):
         chance = np.where(lost > 0, lost, 0.5)
         information = (np.maximum(sums["n"], 1)[:, None] + sum(DROPOUT_PRIOR)) * chance * (1 - chance)
         return np.where(lost > 0, np.log(information) / 2 - self._log_prior(chance) + LATTICE, 0).sum(1)
+
+    def reparameterization(
+        self, mode: Parameters, statistics: Statistics, weights: Responsibilities
+    ) -> LogOffsets:
+        """The posterior holds the chances of dropout at their fitted values."""
+        return LogOffsets({})
+
+    def quantities(self, parameters: Parameters) -> dict[str, np.ndarray]:
+        return {}
 
     def n_parameters(self, parameters: Parameters) -> int:
         return int(np.count_nonzero(parameters["lost"]))

@@ -62,7 +62,7 @@ def nested_dirichlet_mixture(
     x = None if x is None else x / x.sum(1, keepdims=True)
     sites = _sample_parameters(n_components, tree, priors)
     components = _censor(DirichletTree(sites["concentration"], tree), x, detection_limit, lost)
-    return _observe(lambda _: Mixture(sites["weights"], components), x, n_rows, sample_weight, subsample_size)
+    return observe(lambda _: Mixture(sites["weights"], components), x, n_rows, sample_weight, subsample_size)
 
 
 def inverted_beta_liouville_mixture(
@@ -96,7 +96,7 @@ def inverted_beta_liouville_mixture(
         sites["concentration"], sites["alpha"], sites["beta"], sites["scale"], tree, units
     )
     components = _censor(law, x, detection_limit, lost)
-    return _observe(lambda _: Mixture(sites["weights"], components), x, n_rows, sample_weight, subsample_size)
+    return observe(lambda _: Mixture(sites["weights"], components), x, n_rows, sample_weight, subsample_size)
 
 
 def dirichlet_tree_multinomial_mixture(
@@ -127,7 +127,7 @@ def dirichlet_tree_multinomial_mixture(
         components = DirichletTreeMultinomial(sites["concentration"], tree, totals[rows, None])
         return Mixture(sites["weights"], components)
 
-    return _observe(mixture, x, n_rows, sample_weight, subsample_size)
+    return observe(mixture, x, n_rows, sample_weight, subsample_size)
 
 
 def _sample_parameters(
@@ -146,13 +146,21 @@ def _sample_parameters(
                 f"{list(chosen)}."
             )
         chosen[name] = prior
+    shapes = dict.fromkeys(chosen, (n_components,)) | {"concentration": (n_components, len(tree.branches))}
+    return sample_sites(chosen, shapes)
+
+
+def sample_sites(
+    priors: Mapping[str, Distribution], shapes: Mapping[str, tuple[int, ...]]
+) -> dict[str, Array]:
+    """Samples each site from its prior, broadcast to its shape. A lone component's weight is not latent."""
     sites = {}
-    if n_components == 1:
-        del chosen["weights"]
-        sites["weights"] = numpyro.deterministic("weights", jnp.ones(1))
-    for name, prior in chosen.items():
-        shape = (n_components, len(tree.branches)) if name == "concentration" else (n_components,)
-        sites[name] = numpyro.sample(name, prior.expand(shape[: len(shape) - prior.event_dim]).to_event())
+    for name, prior in priors.items():
+        if name == "weights" and shapes[name] == (1,):
+            sites[name] = numpyro.deterministic(name, jnp.ones(1))
+        else:
+            batch_shape = shapes[name][: len(shapes[name]) - prior.event_dim]
+            sites[name] = numpyro.sample(name, prior.expand(batch_shape).to_event())
     return sites
 
 
@@ -161,7 +169,7 @@ def _censor(law: ContinuousFamily, x: AnyArray | None, detection_limit: Any, los
     return law if limits is None else ZeroCensored(law, limits, lost)
 
 
-def _observe(
+def observe(
     mixture: Callable[[Any], Mixture],
     x: AnyArray | None,
     n_rows: int,

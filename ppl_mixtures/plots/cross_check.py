@@ -2,9 +2,8 @@
 
 from matplotlib.axes import Axes
 
-from ppl_mixtures.checks.cross_check import TOLERANCE
-from ppl_mixtures.checks.report import CrossCheck
 from ppl_mixtures.plots.style import literal, look, new_axes, short, side_legend
+from ppl_mixtures.posterior.report import TOLERANCE, CrossCheck
 
 
 def plot_cross_check(report: CrossCheck, *, ax: Axes | None = None) -> Axes:
@@ -25,7 +24,7 @@ def plot_cross_check(report: CrossCheck, *, ax: Axes | None = None) -> Axes:
     distances = table[[f"{method} distance" for method in methods]].set_axis(methods, axis=1).abs().stack()
     component, quantity, method = farthest = distances.idxmax()
     ax.set_title(
-        f"{report._verdict}\nFarthest: {literal(short(quantity))} of component {component}, "
+        f"{report.verdict}\nFarthest: {literal(short(quantity))} of component {component}, "
         f"{distances[farthest]:.2f} sd by {method}",
         fontsize=10,
     )

@@ -6,9 +6,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
-from ppl_mixtures.checks.quantities import total_quantile
 from ppl_mixtures.estimators.base import BaseMixture
 from ppl_mixtures.estimators.settings import whole_number
+from ppl_mixtures.families.beta_prime import total_quantile
 from ppl_mixtures.plots.dots import Sites, Values, most_telling, note_omissions, plot_dots
 from ppl_mixtures.plots.style import short
 from ppl_mixtures.result import leaf_shares
@@ -41,7 +41,7 @@ def plot_profiles(
     def profiles(sites: Sites) -> Values:
         if units is None:
             return shares(sites)
-        median = total_quantile(sites["alpha"], sites["beta"], sites["scale"], 0.5)
+        median = total_quantile(sites, 0.5)
         return shares(sites) * median[..., None] * units
 
     parts = most_telling(fit, shares(fit.site_values()))[: whole_number("max_parts", max_parts)]

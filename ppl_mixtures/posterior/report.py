@@ -7,18 +7,14 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from ppl_mixtures.checks.target import CONDITIONS
-
 if TYPE_CHECKING:
     import pandas as pd
 
-PerQuantity = Float[np.ndarray, "components quantities"]
+PerQuantity = Float[np.ndarray, "*components quantities"]
 
-LEGEND = (
-    "distance: the largest from the fit, in calibrated standard deviations. concentration width: the "
-    "median standard deviation of the log concentrations over the calibrated one. memberships: the share "
-    f"that is as in the fit. All is conditional on {CONDITIONS}."
-)
+TOLERANCE = 1.0
+"""How far a method may end from the fit, in calibrated standard deviations."""
+LEGEND = "distance: the largest from the fit, in calibrated standard deviations."
 
 
 class Finding(NamedTuple):
@@ -26,20 +22,35 @@ class Finding(NamedTuple):
 
     values: PerQuantity
     distances: PerQuantity
+    """From the fit, in calibrated standard deviations."""
     widths: PerQuantity
-    objective: float
-    evidence_bound: float
-    memberships: float
+    """The standard deviations of its draws, over the calibrated ones."""
+    figures: dict[str, float]
+    """Its further columns in `CrossCheck.summary`."""
     differences: list[str]
+    """Why it does not agree, in sentences. It is empty if it does."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class CrossCheck:
-    """A fit beside other methods. Print it for the verdict; `table` has every number."""
+    """A fit beside other methods. Print it for the verdict; `table` has every number.
 
-    _names: list[str]
-    _spread: PerQuantity
-    _findings: dict[str, Finding]
+    Attributes
+    ----------
+    quantities : pandas.Index
+        What was compared.
+    spread : ndarray
+        Each quantity's calibrated standard deviation. For a mixture it is that of the quantity's log.
+    findings : dict
+        Each method's answer, the fit's own first.
+    legend : str
+        What the columns of `summary` mean.
+    """
+
+    quantities: "pd.Index"
+    spread: PerQuantity
+    findings: dict[str, Finding]
+    legend: str = LEGEND
 
     @property
     def agrees(self) -> bool:
@@ -49,7 +60,7 @@ class CrossCheck:
     @property
     def differences(self) -> list[str]:
         """What differs, in words."""
-        return [f"{method}: {text}" for method, found in self._findings.items() for text in found.differences]
+        return [f"{method}: {text}" for method, found in self.findings.items() for text in found.differences]
 
     @property
     def table(self) -> "pd.DataFrame":
@@ -60,18 +71,15 @@ class CrossCheck:
         """
         import pandas as pd
 
-        (_, fit), *others = self._findings.items()
-        columns = {"fit": fit.values, "relative sd": self._spread.round(11)}
+        (_, fit), *others = self.findings.items()
+        columns = {"fit": fit.values, "relative sd": self.spread.round(11)}
         for method, found in others:
             columns |= {
                 method: found.values,
                 f"{method} distance": found.distances,
                 f"{method} width": found.widths,
             }
-        index = pd.MultiIndex.from_product(
-            [range(len(fit.values)), self._names], names=["component", "quantity"]
-        )
-        return pd.DataFrame({name: values.ravel() for name, values in columns.items()}, index)
+        return pd.DataFrame({name: values.ravel() for name, values in columns.items()}, self.quantities)
 
     @property
     def summary(self) -> "pd.DataFrame":
@@ -81,13 +89,10 @@ class CrossCheck:
         lines = {
             method: {
                 "distance": abs(found.distances).max(),
-                "concentration width": concentration_width(self._names, found),
-                "objective": found.objective,
-                "evidence bound": found.evidence_bound,
-                "memberships": found.memberships,
+                **found.figures,
                 "agrees": not found.differences,
             }
-            for method, found in self._findings.items()
+            for method, found in self.findings.items()
         }
         return pd.DataFrame.from_dict(lines, orient="index")
 
@@ -98,20 +103,18 @@ class CrossCheck:
         from textwrap import fill
 
         summary = self.summary.to_string(float_format="{:.3f}".format, na_rep="")
-        return "\n".join([self._verdict, summary, *(fill(text, 100) for text in (*self.differences, LEGEND))])
+        return "\n".join(
+            [self.verdict, summary, *(fill(text, 100) for text in (*self.differences, self.legend))]
+        )
 
     def _repr_html_(self) -> str:
         summary = self.summary.to_html(float_format="{:.3f}".format, na_rep="")
-        notes = "".join(f"<p>{escape(text)}</p>" for text in (*self.differences, LEGEND))
+        notes = "".join(f"<p>{escape(text)}</p>" for text in (*self.differences, self.legend))
         return (
-            f'<div class="tex2jax_ignore mathjax_ignore"><p><b>{self._verdict}</b></p>{summary}{notes}</div>'
+            f'<div class="tex2jax_ignore mathjax_ignore"><p><b>{self.verdict}</b></p>{summary}{notes}</div>'
         )
 
     @property
-    def _verdict(self) -> str:
+    def verdict(self) -> str:
+        """The result in one sentence."""
         return "The cross-check agrees." if self.agrees else "The cross-check does not agree."
-
-
-def concentration_width(names: list[str], finding: Finding) -> float:
-    """The median width of the concentrations, which is where mean-field methods fall short."""
-    return float(np.median(finding.widths[:, [name.startswith("concentration[") for name in names]]))

@@ -1,0 +1,27 @@
+"""Whether Markov chains have mixed."""
+
+import numpy as np
+from jaxtyping import Float
+from numpyro.diagnostics import effective_sample_size, split_gelman_rubin
+
+from ppl_mixtures.posterior.target import Diagnostics
+
+CHAINS = 4
+LARGEST_R_HAT = 1.05
+
+
+def diagnose(
+    values: Float[np.ndarray, "draws values"], by_draw: dict[str, np.ndarray], **overall: float | str
+) -> Diagnostics:
+    """The verdict on `CHAINS` chains, whose draws follow one another in `values`."""
+    chains = values.reshape(CHAINS, -1, values.shape[1])
+    r_hat, ess = float(split_gelman_rubin(chains).max()), float(effective_sample_size(chains).min())
+    diverging, concern = int(by_draw["diverging"].sum()), None
+    if not (r_hat < LARGEST_R_HAT and ess > len(values) / 10 and diverging <= len(values) / 50):
+        concern = (
+            f"The chains have not mixed: R-hat is {r_hat:.2f}, and {len(values)} draws, of which {diverging} "
+            f"diverged, are worth {ess:.0f}. The data may not identify the model; use a smaller one (such as "
+            "fewer components), a tighter prior, or more draws."
+        )
+    overall |= {"largest_r_hat": r_hat, "smallest_ess": ess, "divergences": diverging}
+    return Diagnostics(overall, by_draw, CHAINS, concern)
