@@ -14,6 +14,7 @@ import numpy as np
 from ppl_mixtures.aliases import PathLike
 from ppl_mixtures.families import Prior
 from ppl_mixtures.trees import Tree
+from ppl_mixtures.trees.foreign import outline_of_foreign
 
 FORMAT, VERSION = "ppl_mixtures fit", 2
 
@@ -78,6 +79,8 @@ def read_tree(fields: Content) -> Tree:
 
 def encode(value: Any) -> Any:
     """A setting as JSON. Whatever JSON has no form for becomes an object with one key, its kind."""
+    if outline_of_foreign(value):
+        value = Tree.of(value)
     if isinstance(value, Tree | Prior):
         return {type(value).__name__: asdict(value)}
     if isinstance(value, np.random.RandomState):

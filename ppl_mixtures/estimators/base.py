@@ -21,11 +21,11 @@ from ppl_mixtures.estimators.settings import (
     CRITERIA,
     component_count,
     effective_weights,
-    first_tree,
     is_word,
     one_of,
     read_n_jobs,
     read_plan,
+    with_first_tree,
 )
 from ppl_mixtures.families import Family, Prior
 from ppl_mixtures.fitting.rows import Rows
@@ -156,8 +156,9 @@ class BaseMixture(FittedMixture, DensityMixin, BaseEstimator, ABC):
                     "sample_weight is not supported across processes; repeat or drop rows instead."
                 )
             weights = effective_weights(read_weights(sample_weight, table))
+        table, tree = with_first_tree(self.tree, table)
         with worker_threads(read_n_jobs(self.n_jobs)):
-            return self._pose(table, first_tree(self.tree, table.columns), weights)
+            return self._pose(table, tree, weights)
 
     def solve(self, problem: Problem) -> list[str]:
         """The second half of `fit`: searches, sets `result_`, and returns what the user should be warned of."""

@@ -1,28 +1,32 @@
 """Features from every level of a tree of parts."""
 
 from numbers import Real
-from typing import Any, Self
+from typing import Literal, Self
 
 import jax
 import numpy as np
 from jaxtyping import Float, Int
+from numpy.typing import ArrayLike
 from scipy import sparse
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.multiclass import type_of_target
-from sklearn.utils.validation import _check_feature_names_in, check_is_fitted
+from sklearn.utils.validation import check_is_fitted
 
+from ppl_mixtures.aliases import PerColumn, TableLike, TreeLike
 from ppl_mixtures.blocks import Blocks, newton
 from ppl_mixtures.distributions import DirichletTree, bhattacharyya_distance, pairwise
 from ppl_mixtures.estimators.contrasts import parent_names
 from ppl_mixtures.estimators.labels import read_labels
-from ppl_mixtures.estimators.settings import first_tree, is_word, one_of, whole_number
+from ppl_mixtures.estimators.settings import is_word, one_of, whole_number, with_first_tree
 from ppl_mixtures.estimators.survey import detection_limits, survey, weak_prior
 from ppl_mixtures.families import Censored, Compositions
 from ppl_mixtures.families.continuous import log_statistics
 from ppl_mixtures.search.search import FEWEST_ROWS
 from ppl_mixtures.search.tree_search import learn_tree
 from ppl_mixtures.tables import Columns, Table, read_table
+from ppl_mixtures.trees import Tree
+from ppl_mixtures.trees.names import listing
 
 STAND_IN = 0.65
 """A zero is read as this fraction of its detection limit."""
@@ -34,20 +38,30 @@ class TreeFeatures(TransformerMixin, BaseEstimator):
     """Turns each row into the log share that each branch of a tree has of its parent, coarsest first.
 
     These are the Dirichlet tree's sufficient statistics, so a linear classifier on them can match the Bayes
-    rule between any two such laws. A zero is read as 0.65 of its detection limit, also in a row that is
-    all zero; such rows do not count in `fit`.
+    rule between any two such distributions. A zero is read as 0.65 of its detection limit, also in a row that
+    is all zero; such rows do not count in `fit`.
 
-    Args:
-        tree: As in `NestedDirichletMixture`. "learn" finds the tree that best describes the rows within
-            each class, or all of them as one class if `fit` gets no labels or a continuous target.
-        max_depth: The deepest level to use; 1 is the root's children. By default all.
-        log: Whether to take the logs of the shares.
-        detection_limit: As in `NestedDirichletMixture`.
+    Parameters
+    ----------
+    tree : Tree, str, path or nested lists, default "learn"
+        As in `NestedDirichletMixture`. "learn" finds the tree that best describes the rows within each
+        class, or all of them as one class if `fit` gets no labels or a continuous target.
+    max_depth : int, optional
+        The deepest level to use; 1 is the root's children. By default all.
+    log : bool, default True
+        Whether to take the logs of the shares.
+    detection_limit : float, list or dict, optional
+        As in `NestedDirichletMixture`.
 
-    Attributes:
-        tree_: The tree, with its leaves in the table's column order.
-        depths_: Each feature's level.
+    Attributes
+    ----------
+    tree_ : Tree
+        The tree, with its leaves in the table's column order.
+    depths_ : ndarray of shape (features,)
+        Each feature's level.
 
+    Examples
+    --------
     >>> features = TreeFeatures("((a,b)L,c);", log=False).fit([[1, 3, 4], [2, 2, 1]])
     >>> features.get_feature_names_out().tolist(), features.transform([[1, 3, 4]]).round(2).tolist()
     (['c/total', 'L/total', 'a/L', 'b/L'], [[0.5, 0.5, 0.25, 0.75]])
@@ -55,11 +69,11 @@ class TreeFeatures(TransformerMixin, BaseEstimator):
 
     def __init__(
         self,
-        tree: Any = "learn",
+        tree: TreeLike = "learn",
         *,
         max_depth: int | None = None,
         log: bool = True,
-        detection_limit: Any = None,
+        detection_limit: PerColumn | None = None,
     ) -> None:
         self.tree, self.max_depth, self.log, self.detection_limit = tree, max_depth, log, detection_limit
 
@@ -68,15 +82,15 @@ class TreeFeatures(TransformerMixin, BaseEstimator):
         tags.input_tags.positive_only = tags.input_tags.sparse = True
         return tags
 
-    def fit(self, X: Any, y: Any = None) -> Self:
+    def fit(self, X: TableLike, y: ArrayLike | None = None) -> Self:
         """Learns or matches the tree, and notes the detection limits. Sparse matrices are made dense."""
         deepest = np.inf if self.max_depth is None else whole_number("max_depth", self.max_depth, ", or None")
         one_of("log", self.log, (True, False))
-        table = _read(X)
+        table, tree = with_first_tree(self.tree, _read(X))
         if not (present := table.values.sum(1) > 0).any():
             raise ValueError("X is all zero, so it has no shares; check how it was read or filtered.")
         groups, table = _groups(y, table, present), Table(table.values[present], table.columns)
-        family = self._first_family(table)
+        family = self._first_family(table, tree)
         shares = np.eye(groups.max() + 1)[groups].T
         x = family.standardize(family.complete(table.values, None, shares))
         if is_word(self.tree, "learn") and x.shape[1] > 2:
@@ -107,28 +121,50 @@ class TreeFeatures(TransformerMixin, BaseEstimator):
             raise AttributeError("The fitted table had no column names.")
         return np.array(self._columns.names, object)
 
-    def transform(self, X: Any) -> Float[np.ndarray, "rows features"]:
+    def transform(self, X: TableLike) -> Float[np.ndarray, "rows features"]:
         """The features, which are finite but for the NaN of a wholly empty row."""
         table, logs = self._read_logs(X)
         logs = logs[:, self._branches]
         return table.realign(logs if self.log else np.exp(logs), np.nan)
 
-    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
-        """Names such as `log(oleic/monounsaturated)`. The root is called `total`."""
-        given, tree = _check_feature_names_in(self, input_features, generate_names=False), self.tree_
-        branches = tree.branches if given is None else (*given, *tree.nests)
+    def get_feature_names_out(self, input_features: ArrayLike | None = None) -> np.ndarray:
+        """Names such as `log(oleic/monounsaturated)`. The root is called `total`.
+
+        Parameters
+        ----------
+        input_features : array of str, optional
+            Names for the columns. If the fitted table had names, these must be the same.
+        """
+        check_is_fitted(self)
+        tree = self.tree_
+        given = tree.leaves if input_features is None else tuple(np.ravel(input_features).tolist())
+        if self._columns.named and given != tree.leaves:  # scikit-learn's checks expect these words.
+            raise ValueError(f"input_features is not equal to feature_names_in_: {listing(tree.leaves)}.")
+        if len(given) != len(tree.leaves):
+            raise ValueError(f"input_features should have length equal to the {len(tree.leaves)} columns.")
+        branches = (*given, *tree.nests)
         parents, form = parent_names(tree), "log({}/{})" if self.log else "{}/{}"
         return np.array([form.format(branches[i], parents[i]) for i in self._branches], object)
 
-    def kernel(self, X: Any, Y: Any = None, *, gamma: Any = "scale") -> Float[np.ndarray, "rows others"]:
+    def kernel(
+        self, X: TableLike, Y: TableLike | None = None, *, gamma: float | Literal["scale"] = "scale"
+    ) -> Float[np.ndarray, "rows others"]:
         """`exp(-gamma * Bhattacharyya distance)` between the rows of X and of Y, or of X, for an SVM.
 
         A row stands for the Dirichlet tree that has its shares as means, and at each node the precision
         found within the classes. Levels below `max_depth` do not count. Since all rows have the same
         precisions, the kernel is positive definite for any `gamma`.
 
-        Args:
-            gamma: 1 gives `bhattacharyya_kernel`. "scale" is one over the mean distance among fitted rows.
+        Parameters
+        ----------
+        X : table of shape (rows, parts)
+        Y : table of shape (others, parts), optional
+        gamma : float or "scale", default "scale"
+            1 gives `bhattacharyya_kernel`. "scale" is one over the mean distance among fitted rows.
+
+        Returns
+        -------
+        ndarray of shape (rows, others)
         """
         table, logs = self._read_logs(X)
         others, other_logs = (table, logs) if Y is None else self._read_logs(Y)
@@ -136,19 +172,19 @@ class TreeFeatures(TransformerMixin, BaseEstimator):
             gamma = 1 / (self._distances(self._sample, self._sample).mean() or 1)
         elif not (isinstance(gamma, Real) and 0 < float(gamma) < np.inf):
             raise ValueError(f"gamma={gamma!r} is not allowed; give a positive number, or 'scale'.")
-        kernel = np.exp(-gamma * self._distances(logs, other_logs))
+        kernel = np.exp(-float(gamma) * self._distances(logs, other_logs))
         return table.realign(others.realign(kernel.T, np.nan).T, np.nan)
 
-    def _first_family(self, table: Table) -> Censored:
+    def _first_family(self, table: Table, tree: Tree) -> Censored:
         """A column that is all zero, as a rare part may be in one fold, takes the lowest limit of all."""
-        tree, found = first_tree(self.tree, table.columns), survey(table, None, composition=True)
+        found = survey(table, None, composition=True)
         limits = detection_limits(self.detection_limit, table, Columns(tree.leaves, True), found, True)
         return Censored(
             Compositions(tree, {"concentration": weak_prior(found).gamma}),
             np.where(limits < np.inf, limits, limits.min()),
         )
 
-    def _read_logs(self, X: Any) -> tuple[Table, Float[np.ndarray, "rows branches"]]:
+    def _read_logs(self, X: TableLike) -> tuple[Table, Float[np.ndarray, "rows branches"]]:
         check_is_fitted(self)
         table = _read(X, self._columns)
         return table, self._log_shares(table.values)
@@ -175,11 +211,11 @@ class TreeFeatures(TransformerMixin, BaseEstimator):
         return np.block(grid)[: len(logs), : len(other_logs)]
 
 
-def _read(X: Any, like: Columns | None = None) -> Table:
-    return read_table(X.toarray() if sparse.issparse(X) else X, like=like, zero_rows=True)
+def _read(X: TableLike, like: Columns | None = None) -> Table:
+    return read_table(sparse.csr_array(X).toarray() if sparse.issparse(X) else X, like=like, zero_rows=True)
 
 
-def _groups(y: Any, table: Table, present: np.ndarray) -> Int[np.ndarray, " rows"]:
+def _groups(y: ArrayLike | None, table: Table, present: np.ndarray) -> Int[np.ndarray, " rows"]:
     """The classes of the present rows, within which the tree is judged. Tiny ones join the largest."""
     labels = None if y is None or np.asarray(y).shape[1:] > (1,) else read_labels(y, table)[present]
     if labels is None or type_of_target(labels) == "continuous":

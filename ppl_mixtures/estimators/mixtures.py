@@ -19,7 +19,7 @@ from ppl_mixtures.estimators.base import (
 from ppl_mixtures.estimators.settings import is_word, read_prior
 from ppl_mixtures.estimators.survey import Survey, detection_limits, survey, weak_prior
 from ppl_mixtures.families import BetaPrimeTotal, Censored, Compositions, PositiveVectors, Prior, Total
-from ppl_mixtures.tables import Columns, Table, check_fit_table, per_column
+from ppl_mixtures.tables import Columns, Table, check_fit_table, per_column, with_ranges
 from ppl_mixtures.trees import Tree
 
 if TYPE_CHECKING:
@@ -69,6 +69,7 @@ class ContinuousMixture(BaseMixture):
     def _pose(self, table: Table, tree: Tree, weights: np.ndarray | None) -> Problem:
         composition = self.family_type is Compositions
         check_fit_table(table, composition=composition, weights=weights)
+        table = with_ranges(table, composition=composition, weights=weights)
         found = survey(table, weights, composition)
         columns = table.columns if table.columns.named else Columns(tree.leaves, named=True)
         limits = detection_limits(self.detection_limit, table, columns, found, composition)

@@ -1,6 +1,7 @@
 """Checks an estimator's arguments, and turns them into what the search takes."""
 
 from collections.abc import Collection
+from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any
 
@@ -10,7 +11,7 @@ from ppl_mixtures.families.prior import Prior
 from ppl_mixtures.search.criteria import half_bic, message_length
 from ppl_mixtures.search.fit import Plan
 from ppl_mixtures.search.tree_search import MAX_COLUMNS
-from ppl_mixtures.tables import Columns, match_tree
+from ppl_mixtures.tables import Table, match_tree
 from ppl_mixtures.trees import Tree
 
 MAX_COMPONENTS = 1000
@@ -65,16 +66,21 @@ def component_count(name: str, value: Any, otherwise: str = "") -> int:
     return count
 
 
-def first_tree(tree: Any, columns: Columns) -> Tree:
-    """The user's tree on these columns, or the flat one from which a tree is learned."""
+def with_first_tree(tree: object, table: Table) -> tuple[Table, Tree]:
+    """The user's tree on the table's columns, or the flat one from which a tree is learned.
+
+    Columns without names take those of the leaves, so that labelled rows can be matched to them later.
+    """
+    columns = table.columns
     if not is_word(tree, "learn"):
-        return match_tree(tree, columns)
+        matched = match_tree(tree, columns, table.index)
+        return replace(table, columns=replace(columns, names=matched.leaves)), matched
     if len(columns.names) > MAX_COLUMNS:
         raise ValueError(
             f"tree='learn' takes up to {MAX_COLUMNS:,} columns, and X has {len(columns.names):,}; pass "
             "tree='flat' or a tree of your own, or merge the rarest columns."
         )
-    return Tree.flat(columns.names)
+    return table, Tree.flat(columns.names)
 
 
 def read_prior(prior: Any) -> Prior | None:

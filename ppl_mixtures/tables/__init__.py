@@ -4,6 +4,7 @@ from ppl_mixtures.tables.arguments import per_column, per_row, read_limits, read
 from ppl_mixtures.tables.counts import read_counts
 from ppl_mixtures.tables.fit_checks import check_count_table, check_fit_table
 from ppl_mixtures.tables.matching import match_tree
+from ppl_mixtures.tables.ranges import with_ranges
 from ppl_mixtures.tables.reading import read_table
 from ppl_mixtures.tables.table import Columns, Table
 
@@ -19,4 +20,5 @@ __all__ = [
     "read_limits",
     "read_table",
     "read_weights",
+    "with_ranges",
 ]

@@ -60,7 +60,7 @@ def match_tree(tree: object, columns: Columns, index: Any = None) -> Tree:
 
 
 def _if_transposed(index: Any, names: tuple[str, ...]) -> str:
-    if index is None or not set(map(str, index[:2])) <= set(names):
+    if index is None or len(match_names([str(label) for label in index[:2]], names)) < 2:
         return ""
     return " The rows of X have those names, so it seems to be transposed; pass X.T."
 

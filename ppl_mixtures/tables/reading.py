@@ -10,6 +10,7 @@ from ppl_mixtures.parallel.chunks import row_slices
 from ppl_mixtures.parallel.sharding import Sharding
 from ppl_mixtures.tables.doubts import NO_NAME, doubt_about_header
 from ppl_mixtures.tables.matching import fitted_order
+from ppl_mixtures.tables.ranges import check_ranges
 from ppl_mixtures.tables.sources import Source, open_source
 from ppl_mixtures.tables.table import Columns, Table, describe_input_row
 from ppl_mixtures.tables.text import to_numbers
@@ -38,6 +39,11 @@ def read_table(
     ValueError
         If X is no such table. The message names the place and the remedy.
 
+    Warns
+    -----
+    TableWarning
+        If the header suggests a misread file, or the rows are far from those that `like` was fitted to.
+
     Examples
     --------
     >>> table = read_table([[1, None], [None, None], ["2.5", "<0.1"]], missing=True)
@@ -50,7 +56,9 @@ def read_table(
             raise ValueError("X is a sparse matrix, and sparse input is not supported; pass X.toarray().")
         source = source._replace(cells=source.cells.toarray())
     table = table_of(source, like, censored=missing)
-    return _without_empty_rows(replace(table, sharding=Sharding.of(X)), zero_rows, missing)
+    table = _without_empty_rows(replace(table, sharding=Sharding.of(X)), zero_rows, missing)
+    check_ranges(table)
+    return table
 
 
 def table_of(source: Source, like: Columns | None, *, censored: bool) -> Table:

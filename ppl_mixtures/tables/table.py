@@ -16,13 +16,30 @@ Values = TypeVar("Values", bound=np.ndarray | sparse.csr_array)
 
 @dataclass(frozen=True)
 class Columns:
-    """A table's column names. Input without names gets x1, x2, ... and `named=False`."""
+    """What is known of a table's columns.
+
+    Attributes
+    ----------
+    names : tuple of str
+        Input without names gets x1, x2, ... and, once it is fitted, the leaves of its tree.
+    named : bool
+        Whether the input had names.
+    ranges : array of shape (2, columns + 1), or None
+        The lowest and highest share of each column, and total, among the fitted rows. `read_table` checks
+        new rows against them.
+    """
 
     names: tuple[str, ...]
     named: bool
+    ranges: np.ndarray | None = field(default=None, compare=False, repr=False)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "names", tuple(self.names))
+        ranges = None if self.ranges is None else np.array(self.ranges, float)
+        if ranges is not None and not (
+            ranges.shape == (2, len(self.names) + 1) and all(ranges[0] <= ranges[1])
+        ):
+            raise ValueError("the ranges do not match the columns")
+        vars(self).update(names=tuple(self.names), ranges=ranges)
 
     def describe(self, column: int) -> str:
         """A column in a message: `column 'clay'`, or `column 2`, counted from 0."""

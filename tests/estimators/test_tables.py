@@ -189,3 +189,55 @@ def test_a_constant_or_repeated_column_leaves_the_clusters_standing(estimator, w
     with pytest.warns(ConvergenceWarning, match="collapsed"):
         labels = estimator(random_state=0).fit_predict(x)
     assert adjusted_rand_score(np.arange(300) // 150, labels) == 1
+
+
+def test_a_fit_without_names_matches_labelled_rows_to_its_leaves(table, fit):
+    unnamed = ND(2, tree=NEWICK, random_state=0).fit(table.to_numpy())
+    np.testing.assert_allclose(
+        unnamed.score_samples(table.iloc[:, ::-1]), unnamed.score_samples(table.to_numpy())
+    )
+    with pytest.raises(ValueError, match="transposed"):
+        ND(2, tree=NEWICK).fit(table.set_axis([f"s{i}" for i in table.index]).T)
+
+
+def test_classes_and_weights_follow_the_index(table, fit):
+    x = table.set_axis([f"s{i}" for i in table.index])
+    y, weights = pd.Series(fit.predict(x), x.index), pd.Series(np.arange(300) % 3, x.index)
+    classifier = ppm.MixtureClassifier(ND(1, tree="flat"))
+    right = classifier.fit(x, y.to_numpy(), weights.to_numpy()).predict_proba(x)
+    np.testing.assert_array_equal(classifier.fit(x, y[::-1], weights.sort_values()).predict_proba(x), right)
+    assert classifier.score(x, y.sort_values()) > 0.95
+
+
+@pytest.mark.filterwarnings("error::ppl_mixtures.TableWarning")
+def test_new_rows_in_other_units_are_named(table, fit, tmp_path):
+    x = table.mul(np.random.default_rng(0).gamma(20, size=300), axis=0)
+    IBL(2, tree="flat", random_state=0).fit(x).save(tmp_path / "fit.json")
+    amounts = ppm.load(tmp_path / "fit.json")
+    classifier = ppm.MixtureClassifier(IBL(1, tree="flat")).fit(x, fit.predict(x))
+    for call in (amounts.predict, amounts.score_samples, classifier.predict):
+        for rows in (x, x[:1], 1.5 * x, with_cell(x, 1e9)):
+            call(rows)
+        for rows, side in ((x / 1000, "below"), (x[:1] / 1000, "below"), (10 * x, "above")):
+            with pytest.warns(ppm.TableWarning, match=f"their totals are .* {side} .* same units"):
+                call(rows)
+    fit.predict(1e6 * table)
+    for call in (amounts.predict, fit.predict):
+        with pytest.warns(ppm.TableWarning, match="column 'peat'.* above"):
+            call(x.assign(peat=1000 * x["peat"]))
+
+
+def test_the_objects_of_other_packages_are_fitted_and_saved(table, tmp_path):
+    import anndata
+    import biom
+    import skbio
+
+    counts = (table * 500).round().set_axis([f"s{i}" for i in table.index])
+    estimator = ppm.DirichletTreeMultinomialMixture(1, tree=NEWICK)
+    right = estimator.fit(counts).score_samples(counts)
+    estimator.tree = skbio.TreeNode.read([NEWICK.replace("mineral", "mineral)rock").replace("((", "(((")])
+    for x in (anndata.AnnData(counts), biom.Table(counts.to_numpy().T, NAMES, list(counts.index))):
+        estimator.fit(x).save(tmp_path / "fit.json")
+        loaded = ppm.load(tmp_path / "fit.json")
+        np.testing.assert_allclose(loaded.score_samples(x), right)
+        assert loaded.tree.find("rock") == loaded.tree_.find("rock") == "mineral"
