@@ -24,6 +24,9 @@ PerComponent = Float[np.ndarray, " components"]
 MAX_CONCENTRATION = 1e12
 """Past this, float64 cannot tell a block's spread from rounding error."""
 MIN_CONCENTRATION = 1e-8
+MOST_STEPS = 60
+ROUGH = 0.1
+"""The tolerance of a mode that a later step will improve anyway."""
 
 
 class Curvature(NamedTuple):
@@ -81,16 +84,21 @@ def mode(
     sums: Entries,
     prior: GammaPrior,
     start: Entries | None = None,
-    steps: int = 60,
+    tolerance: float = 1e-4,
 ) -> Entries:
-    """Maximises Phi by Newton's method."""
+    """Maximises Phi by Newton's method, until a step changes no entry by more than the share `tolerance`.
+
+    The error that is left is about the square of that.
+    """
     a = rough_mode(blocks, n, sums) if start is None else start
-    for _ in range(steps):
+    for _ in range(MOST_STEPS):
         step = Curvature.at(blocks, a, n, prior).solve(sums - expected_sums(blocks, a, n, prior))
-        before, a = a, np.maximum(a + a * shorten(blocks, step / a), MIN_CONCENTRATION)
-        if a.max() > MAX_CONCENTRATION:
-            a /= blocks.spread(np.maximum(blocks.total(a) / MAX_CONCENTRATION, 1))
-        # The next step would be about the square of this one; large totals add rounding noise.
-        if (np.abs(a / before - 1) < 1e-4 + 1e-13 * a.max(-1, keepdims=True)).all():
+        # Along a block's total, Phi is nearly `c log A - d A`, whose maximum one step in `1 / A` finds.
+        totals = blocks.total(a)
+        growth = blocks.total(step) / totals
+        rotation = shorten(blocks, step / a - blocks.spread(growth))
+        totals = np.minimum(1 / np.maximum(1 - growth, 0.1), MAX_CONCENTRATION / totals)
+        before, a = a, np.maximum(a * (1 + rotation) * blocks.spread(totals), MIN_CONCENTRATION)
+        if abs(a / before - 1).max() < tolerance + 1e-13 * a.max():  # Large totals add rounding noise.
             break
     return a

@@ -34,11 +34,14 @@ from ppl_mixtures.parallel.threads import worker_threads
 from ppl_mixtures.result import FitResult, Summary
 from ppl_mixtures.search.clusters.fit import Clustering
 from ppl_mixtures.search.criteria import Learned, half_bic, message_length
-from ppl_mixtures.search.fit import Outcome, Plan, fit_mixture, polish
-from ppl_mixtures.search.sample import draw_rows
+from ppl_mixtures.search.fit import Outcome, Plan, fit_mixture, run_to_convergence
+from ppl_mixtures.search.sample import draw_sample
 from ppl_mixtures.search.search import Search
 from ppl_mixtures.tables import Table, read_weights
 from ppl_mixtures.trees import Tree
+
+SEARCH_BUDGET = 20
+"""The search may take so many times `max_iter` steps in all."""
 
 Method = Literal["variational", "em", "closed_form"]
 CriterionName = Literal["message_length", "bic"]
@@ -176,19 +179,18 @@ class BaseMixture(FittedMixture, DensityMixin, BaseEstimator, ABC):
         learned = Learned(is_word(self.tree, "learn") and len(family.tree.leaves) > 2, self._learns_units)
         with Progress(self.progress) as progress, worker_threads(read_n_jobs(self.n_jobs)):
             search = Search(
-                random,
+                int(random.randint(2**31)),
                 component_count("max_components", self.max_components),
-                learn_tree=learned.tree,
-                learn_units=learned.units,
                 criterion=CRITERIA[one_of("criterion", self.criterion, CRITERIA)],
                 learned=learned,
+                max_steps=plan.max_steps,
+                budget=SEARCH_BUDGET * plan.max_steps,
                 on_step=progress.update,
                 on_move=progress.show_move,
             )
-            outcome = self._resume(search, plan, problem) or fit_mixture(
-                search, plan, family, table.values, weights, table.sharding
-            )
-        family, (state, history, converged), clustering = outcome
+            rows = Rows(family, table.values, weights, sharding=table.sharding)
+            outcome = self._resume(search, plan, table, rows) or fit_mixture(search, plan, rows)
+        family, (state, history, converged), clustering, winner = outcome
         summary = Summary(
             n_rows=float(n_rows if weights is None else weights.sum()),
             n_zeros=n_zeros,
@@ -198,10 +200,13 @@ class BaseMixture(FittedMixture, DensityMixin, BaseEstimator, ABC):
             converged=converged,
             history=history,
         )
+        # The search may have read a sample, so its lengths are restated to agree on the fit that it chose.
+        shift = winner and search.criterion(family, state, learned) - winner.length
+        moves = [move._replace(length=move.length + shift) for move in search.moves]
         self.result_ = FitResult(
-            table.columns, *family.fix_priors(state.parameters), learned, summary, search.moves, clustering
+            table.columns, *family.fix_priors(state.parameters), learned, summary, moves, clustering
         )
-        return self._concerns(plan, family.collapsed(state.parameters, state.sums))
+        return self._concerns(search, plan, family.collapsed(state.parameters, state.sums))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -227,35 +232,34 @@ class BaseMixture(FittedMixture, DensityMixin, BaseEstimator, ABC):
     def _learns_units(self) -> bool:
         return False
 
-    def _resume(self, search: Search, plan: Plan, problem: Problem) -> Outcome | None:
+    def _resume(self, search: Search, plan: Plan, table: Table, rows: Rows) -> Outcome | None:
         """Goes on from the last fit, if that is wanted and the columns and settings still describe it."""
         if not (self.warm_start and self.__sklearn_is_fitted__()):
             return None
-        (table, weights, family, _), last = problem, self.result_.family
+        family, last = rows.family, self.result_.family
         if not (
             table.columns == self.result_.columns
             and plan.size in (None, self.n_components_)
             and (plan.size or self.n_components_ <= search.max_components)
-            and (search.learn_tree or family.tree == last.tree)
-            and (search.learn_units or np.all(family.units == last.units))
+            and (search.learned.tree or family.tree == last.tree)
+            and (search.learned.units or np.all(family.units == last.units))
         ):
             return None
-        family = family.replace(tree=last.tree, **({"units": last.units} if search.learn_units else {}))
-        index, sample_weights = draw_rows(
-            int(table.sharding.total(len(table.values))), 5000, weights, search.random
-        )
-        family = family.with_default_priors(table.sharding.rows(table.values, index), sample_weights)
-        rows = Rows(family, table.values, weights, sharding=table.sharding)
+        family = family.replace(tree=last.tree, **({"units": last.units} if search.learned.units else {}))
+        sample = draw_sample(rows, 5000, search.seed)
+        rows = rows.with_family(family.with_default_priors(sample.values, sample.weights))
         clustering = self.result_.clustering if plan.seeks_clusters else Clustering()
-        return polish(search, plan, rows, self.result_.parameters, clustering)
+        return run_to_convergence(search, plan, rows, self.result_.parameters, clustering)
 
-    def _concerns(self, plan: Plan, collapsed: np.ndarray) -> list[str]:
+    def _concerns(self, search: Search, plan: Plan, collapsed: np.ndarray) -> list[str]:
         concerns = []
         if not self.converged_:
             concerns.append(
                 f"The fit did not converge in {self.n_iter_} steps; raise max_iter or tol, or use fewer "
                 "components."
             )
+        if search.n_steps >= search.budget and plan.method != "closed_form":
+            concerns.append(f"The search did not converge in {search.n_steps} steps; raise max_iter.")
         if plan.size is None and self.n_components_ >= self.max_components > 1:
             concerns.append(f"The search stopped at max_components={self.max_components}; raise it to go on.")
         sizes, tree = self.result_.summary.n_rows * self.weights_, self.tree_

@@ -31,6 +31,7 @@ class FittedMixture:
     """The results of `fit`. Components are numbered by falling weight."""
 
     n_components: int | str
+    criterion: str
     n_jobs: int | None
     progress: bool | None
     random_state: Seed
@@ -159,6 +160,8 @@ class FittedMixture:
         "auto" may end at a size that is not the lowest. `selection_.attrs["joins"]` then says why, in words.
         """
         lengths = self.moves_.groupby("n_components")["length"].min()
+        if len(lengths):
+            lengths[self.n_components_] = self.bic_ / 2 if self.criterion == "bic" else self.message_length_
         lengths.attrs["joins"] = [join.explain() for join in self.result_.clustering.joins]
         return lengths
 

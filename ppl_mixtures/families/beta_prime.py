@@ -10,7 +10,7 @@ from numpyro.distributions import Beta, Distribution, TransformedDistribution
 from numpyro.distributions.transforms import AffineTransform, ExpTransform, SigmoidTransform
 from scipy.special import betaincinv, digamma, expit
 
-from ppl_mixtures.arrays import AnyArray, namespace, trigamma
+from ppl_mixtures.arrays import namespace, trigamma
 from ppl_mixtures.blocks import newton
 from ppl_mixtures.blocks.lengths import LATTICE, block_lengths, collapsed
 from ppl_mixtures.blocks.moments import fit_blocks
@@ -62,14 +62,16 @@ class BetaPrimeTotal(Total, ConjugateFactor):
 
     def score(self, parameters: Parameters, statistics: Statistics) -> Score:
         xp, shapes = namespace(statistics["log_total"]), shapes_of(parameters)
-        log_p, log_q = _log_pq(statistics["log_total"] - xp.log(parameters["scale"])[:, None])
+        log_odds = xp.minimum(statistics["log_total"] - xp.log(parameters["scale"])[:, None], 700)
+        odds = xp.exp(log_odds)
+        log_1p = xp.log1p(odds)
 
         def accumulate(weights: Responsibilities) -> Sums:
-            *logs, p = (xp.vecdot(weights, each) for each in (log_p, log_q, xp.exp(log_p)))
-            return {"log_pq": xp.asarray(logs).T, "p": p}
+            of_odds, of_1p, p = (xp.vecdot(weights, each) for each in (log_odds, log_1p, odds / (1 + odds)))
+            return {"log_pq": xp.asarray([of_odds - of_1p, -of_1p]).T, "p": p}
 
-        kernel = shapes[:, :1] * log_p
-        kernel += shapes[:, 1:] * log_q
+        kernel = shapes[:, :1] * log_odds
+        kernel -= shapes.sum(1, keepdims=True) * log_1p
         return Score(kernel, -BLOCK.log_normalizer(shapes)[:, 0], accumulate)
 
     def start(
@@ -80,7 +82,9 @@ class BetaPrimeTotal(Total, ConjugateFactor):
         log_scale = weights @ log_total / n
         if like is not None:
             log_scale += digamma(like["beta"]) - digamma(like["alpha"])
-        logs = np.array(_log_pq(log_total - log_scale[:, None]))
+        log_odds = log_total - log_scale[:, None]
+        tail = np.log1p(np.exp(-abs(log_odds)))
+        logs = np.minimum([log_odds, -log_odds], 0) - tail
         shares = np.exp(logs)
         sums = (np.vecdot(weights, power).T for power in (shares, shares**2, logs))
         return _by_site(fit_blocks(BLOCK, n, *sums, prior=self.shape_prior), np.exp(log_scale))
@@ -110,7 +114,7 @@ class BetaPrimeTotal(Total, ConjugateFactor):
         n = sums["n"] + PHANTOM_ROWS
         p = np.clip((sums["p"] + PHANTOM_ROWS * shapes[:, 0] / shapes.sum(1)) / n, 1e-14, 1 - 1e-14)
         target = sums["log_pq"] + PHANTOM_ROWS * BLOCK.mean_log(shapes)
-        best = newton.mode(BLOCK, n, target, prior, shapes)
+        best = newton.mode(BLOCK, n, target, prior, shapes, newton.ROUGH)
         if step_size < 1:
             target += (1 - step_size) * (newton.expected_sums(BLOCK, shapes, n, prior) - target)
 
@@ -124,7 +128,7 @@ class BetaPrimeTotal(Total, ConjugateFactor):
         change = np.log1p(stretch * p) - variance / 2 * (stretch / (1 + stretch * p)) ** 2
         target -= n[:, None] * np.array([change + shift, change]).T
         guess = best * np.exp(np.clip(response / best, -1, 1) * shift[:, None])
-        return _by_site(newton.mode(BLOCK, n, target, prior, guess), scale * np.exp(shift))
+        return _by_site(newton.mode(BLOCK, n, target, prior, guess, newton.ROUGH), scale * np.exp(shift))
 
     def from_vector(self, vector: np.ndarray, like: Parameters) -> Parameters:
         values = np.exp(vector).reshape(3, -1)
@@ -229,12 +233,6 @@ def total_quantile(parameters: Parameters, level: float) -> np.ndarray:
     """A quantile of each component's total."""
     alpha, beta = parameters["alpha"], parameters["beta"]
     return parameters["scale"] * betaincinv(alpha, beta, level) / betaincinv(beta, alpha, 1 - level)
-
-
-def _log_pq(log_odds: AnyArray) -> tuple[AnyArray, AnyArray]:
-    xp = namespace(log_odds)
-    tail = xp.log1p(xp.exp(-abs(log_odds)))
-    return xp.minimum(log_odds, 0) - tail, xp.minimum(-log_odds, 0) - tail
 
 
 def _by_site(shapes: Shapes, scale: PerComponent) -> Parameters:

@@ -171,6 +171,7 @@ def _tally(statistics: Statistics, weights: Responsibilities) -> Tallies:
 class Counts(Family):
     """Rows of counts in a sparse matrix, given their totals. A zero count is ordinary data."""
 
+    is_discrete = True
     tree: Tree
     priors: Mapping[str, SitePrior]
     total_count: int = 1
@@ -188,6 +189,12 @@ class Counts(Family):
 
     def chunks(self, values: sparse.csr_array) -> list[Positions]:
         return list(slices(values.shape[0], CHUNK_CELLS // 12))
+
+    def distinct_rows(self, values: sparse.csr_array, weights: Weights) -> tuple[np.ndarray, np.ndarray]:
+        """Equal rows, and no others, have equal products with a random vector."""
+        vector = np.empty(values.shape[1])
+        vector[np.argsort(weights @ values, kind="stable")] = np.random.default_rng(0).random(len(vector))
+        return np.unique(values @ vector, return_index=True, return_inverse=True)[1:]
 
     def statistics(self, values: sparse.csr_array) -> Statistics:
         slots = self._slot_counts(values)

@@ -81,7 +81,7 @@ class TreeDirection(ConjugateFactor):
         target = sums["log_shares"] + PHANTOM_ROWS * self.blocks.mean_log(a)
         if step_size < 1:
             target += (1 - step_size) * (newton.expected_sums(self.blocks, a, n, self.prior) - target)
-        return {"concentration": newton.mode(self.blocks, n, target, self.prior, a)}
+        return {"concentration": newton.mode(self.blocks, n, target, self.prior, a, newton.ROUGH)}
 
     def from_vector(self, vector: np.ndarray, like: Parameters) -> Parameters:
         return {"concentration": clip_concentration(super().from_vector(vector, like)["concentration"])}

@@ -3,7 +3,7 @@
 import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from jaxtyping import Bool, Float
@@ -40,6 +40,9 @@ class Family(ABC):
     priors: Mapping[str, SitePrior]
     units: Float[np.ndarray, " leaves"] | None = None
     """One for each column, if the rows are divided by units before the factors see them."""
+
+    is_discrete: ClassVar[bool] = False
+    """Whether rows have probabilities and not densities, so that equal rows are no surprise."""
 
     @property
     @abstractmethod
@@ -78,6 +81,23 @@ class Family(ABC):
     def chunks(self, values: Values) -> list[Positions]:
         """Groups of rows that the E-step takes together."""
         return list(slices(values.shape[0], rows_per_chunk(len(self.tree.parents))))
+
+    def distinct_rows(self, values: Values, weights: Weights) -> tuple[np.ndarray, np.ndarray]:
+        """The position of each distinct row, and which of them each row is.
+
+        Their order depends on neither the order of the rows and columns nor the columns' units.
+        """
+        seen = values > 0
+        logs = np.log(np.where(seen, values, 1), dtype=float)
+        if self.units is None:
+            logs -= logs.max(1, keepdims=True)
+        logs = seen * (logs - weights @ (seen * logs) / (weights @ seen + 1e-300))
+        order = np.argsort(keys := logs @ np.sqrt(weights @ logs**2 / weights.sum()))
+        if np.diff(keys[order]).min(initial=1) > 1e-12:
+            return order, np.argsort(order)
+        _, first, which = np.unique(np.nan_to_num(values, nan=np.inf), True, True, axis=0)
+        order = np.argsort(keys[first].round(10), kind="stable")
+        return first[order], np.argsort(order)[which.ravel()]
 
     @property
     def uncensored(self) -> "Family":

@@ -93,7 +93,7 @@ def fit_em(
         else:
             better = state
         if better is state or len(history) - np.argmax(history) > IDLE_STEPS:
-            return EMResult(state, history, bool(promise < 100 * (tolerance + noise)))
+            return EMResult(state, history, bool(promise < tolerance + noise))
         gain, state = better.objective - state.objective, better
         history.append(state.objective)
     return EMResult(state, history, False)

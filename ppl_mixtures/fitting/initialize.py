@@ -13,12 +13,12 @@ def coordinates(rows: Rows) -> Points:
     return rows.family.coordinates(rows.completed().statistics, rows.weights)
 
 
-def k_means(rows: Rows, n_components: int, random: np.random.RandomState) -> Responsibilities:
+def k_means(rows: Rows, n_components: int, random: np.random.Generator) -> Responsibilities:
     """Responsibilities of 0 and 1. A cluster that k-means leaves empty shares a little of every row."""
     if n_components == 1:
         return np.ones((1, len(rows)))
     points = np.ascontiguousarray(coordinates(rows))
-    labels = cluster(points, rows.weights, n_components, random.randint(2**31))
+    labels = cluster(points, rows.weights, n_components, random)
     responsibilities = (labels == np.arange(n_components)[:, None]).astype(float)
     responsibilities[~responsibilities.any(1)] = 1 / len(rows)
     return responsibilities

@@ -1,27 +1,46 @@
-"""K-means from twice the centres that are wanted, since a single seeding tends to miss small clusters."""
-
-import warnings
+"""Weighted k-means from twice the centres that are wanted, since one seeding tends to miss small clusters."""
 
 import numpy as np
 from jaxtyping import Float, Int
 
-Points = Float[np.ndarray, "rows entries"]
-Centres = Float[np.ndarray, "clusters entries"]
+from ppl_mixtures.families.family import Points, Weights
+
+Centres = Float[np.ndarray, "clusters coordinates"]
 
 
-def cluster(points: Points, weights: np.ndarray, size: int, seed: int) -> Int[np.ndarray, " rows"]:
-    """Each point's cluster."""
-    from scipy.cluster.vq import kmeans2
-    from sklearn.cluster import kmeans_plusplus
+def cluster(
+    points: Points, weights: Weights, size: int, random: np.random.Generator
+) -> Int[np.ndarray, " rows"]:
+    """Each point's cluster. scikit-learn's `KMeans` takes longer to start than this takes on most tables."""
+    centres = _seed(points, weights, min(2 * size, len(points)), random)
+    centres, masses, _ = _lloyd(points, weights, centres, steps=3)
+    return _lloyd(points, weights, _merge(centres, masses, size), steps=3)[2]
 
-    centres, _ = kmeans_plusplus(
-        points, min(2 * size, len(points)), sample_weight=weights.copy(), random_state=seed
-    )
-    # SciPy's Lloyd steps start no threads, which cost scikit-learn's more than the work itself.
-    with warnings.catch_warnings(action="ignore", category=UserWarning):
-        centres, labels = kmeans2(points, centres, iter=4, minit="matrix", check_finite=False)
-        centres = _merge(centres, np.bincount(labels, weights, len(centres)) + 1e-12, size)
-        return kmeans2(points, centres, iter=3, minit="matrix", check_finite=False)[1]
+
+def _seed(points: Points, weights: Weights, size: int, random: np.random.Generator) -> Centres:
+    """Greedy k-means++: each centre is the best of three points, drawn by squared distance from the others."""
+    norms, chosen = np.vecdot(points, points), []
+    nearest = np.full(len(points), 4 * norms.max() + 1e-300)
+    for uniform in random.random((size, 3)):
+        mass = np.cumsum(weights * nearest)
+        options = np.searchsorted(mass[:-1], uniform * mass[-1])
+        distances = np.minimum(nearest, abs(norms + norms[options, None] - 2 * points[options] @ points.T))
+        best = (distances @ weights).argmin()
+        chosen.append(options[best])
+        nearest = distances[best]
+    return points[chosen]
+
+
+def _lloyd(
+    points: Points, weights: Weights, centres: Centres, steps: int
+) -> tuple[Centres, np.ndarray, np.ndarray]:
+    """The centres, their weights and the points' labels, after moving each centre to its points' mean."""
+    for _ in range(steps):
+        labels = (points @ centres.T - np.vecdot(centres, centres) / 2).argmax(1)
+        members = (labels == np.arange(len(centres))[:, None]) * weights
+        masses = members.sum(1) + 1e-12
+        centres = (members @ points + 1e-12 * centres) / masses[:, None]
+    return centres, masses, labels
 
 
 def _merge(centres: Centres, masses: np.ndarray, size: int) -> Centres:

@@ -51,6 +51,7 @@ class Rows:
         sharding: Sharding | None = None,
     ) -> None:
         self.family, self.values, self.sharding = family, values, sharding or Sharding()
+        self.is_weighted = weights is not None
         self.weights = np.broadcast_to(1.0, len(self)) if weights is None else weights
         self.count = float(self.sharding.total(len(self) if weights is None else weights.sum()))
         limit = MAPPED_CACHE_CELLS if isinstance(values, np.memmap) else CACHE_CELLS
@@ -64,7 +65,10 @@ class Rows:
         return Rows(self.family, self.values[index], weights)
 
     def with_family(self, family: Family) -> "Rows":
-        return Rows(family, self.values, self.weights)
+        """The same rows as another family reads them; themselves if it is theirs."""
+        if family is self.family:
+            return self
+        return Rows(family, self.values, self.weights if self.is_weighted else None, sharding=self.sharding)
 
     def completed(
         self, parameters: Parameters | None = None, responsibilities: Responsibilities | None = None

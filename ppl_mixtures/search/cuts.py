@@ -13,12 +13,14 @@ Cut = Callable[[Points, Weights], Side]
 
 def along_principal_axis(points: Points, weights: Weights) -> Side:
     """For clusters that differ in many parts."""
-    # Power iteration over the rows costs no entries x entries matrix, and ignores the columns' order.
-    score = points @ points[np.argmax(np.minimum(weights, 0.5) * (points**2).sum(1))]
+    # Power iteration from the farthest member ignores the order of the rows and of the columns.
+    axis = points[np.argmax(np.minimum(weights, 0.5) * np.vecdot(points, points))]
+    scaled = points * np.sqrt(weights / weights.sum())[:, None]
+    factors = [scaled.T @ scaled] if points.shape[1] < 64 else [scaled, scaled.T]
     for _ in range(12):
-        score = points @ ((weights * score) @ points)
-        score /= np.abs(score).max() + 1e-300
-    return score > 0
+        for factor in factors:
+            axis = factor @ axis
+    return points @ axis > 0
 
 
 def along_flattest_entry(points: Points, weights: Weights) -> Side:
@@ -35,8 +37,8 @@ def along_flattest_entry(points: Points, weights: Weights) -> Side:
 
 def around_centre(points: Points, weights: Weights) -> Side:
     """For a tight cluster inside a wide one."""
-    distance = (points**2).sum(1)
-    return distance > np.average(distance, weights=weights)
+    distance = np.vecdot(points, points)
+    return distance > weights @ distance / weights.sum()
 
 
 CUTS: tuple[Cut, ...] = (along_principal_axis, along_flattest_entry, around_centre)

@@ -28,7 +28,7 @@ def choose_dropout(search: Search, rows: Rows, start: Parameters, max_steps: int
         "lost": (rows.sharding.total(is_gap.sum(0)) > 0) * np.where(lost > 0, lost, FIRST_DROPOUT)
     }
     while True:
-        fit, sums, *_ = search.settle(rows, start, min(max_steps, 20)).state
+        fit, sums, *_ = search.settle(rows, start).state
         gaps = rows.sharding.total((responsibilities(censored, fit).T * censored.weights) @ is_gap)
         dropouts = fit["lost"] * (sums["n"][:, None] + sum(DROPOUT_PRIOR)) - DROPOUT_PRIOR[0]
         needless = (fit["lost"] > 0) & (gaps >= FEWEST_ROWS) & (dropouts < LEAST_SHARE * gaps)

@@ -1,158 +1,166 @@
-"""Moves over components: split, merge, delete and loosen."""
+"""The moves over components, and the lists of moves that make up each kind of search."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
 
 import numpy as np
-from jaxtyping import Bool
 
-from ppl_mixtures.families.factor import Parameters, concatenate, take
-from ppl_mixtures.fitting.e_step import e_step
-from ppl_mixtures.fitting.em import fit_em
-from ppl_mixtures.fitting.initialize import coordinates, from_responsibilities
+from ppl_mixtures.fitting.initialize import from_responsibilities, k_means
 from ppl_mixtures.fitting.rows import Rows
-from ppl_mixtures.fitting.variational import keep_fixed, update_weights
-from ppl_mixtures.search.cuts import Cut
-from ppl_mixtures.search.screening import beat_chance
-from ppl_mixtures.search.search import FEWEST_ROWS, Candidate, Search, is_higher
+from ppl_mixtures.search.cuts import CUTS, Cut
+from ppl_mixtures.search.proposals import Change, apply, propose_removals, propose_splits
+from ppl_mixtures.search.search import Candidate, Rival, Search, run_search
+from ppl_mixtures.search.structure import relearn, restructure, untangle
 
-FIRST_LOOK = 3
-"""The steps after which halves that gain nothing are given up."""
-LOCAL_STEPS = 10
-SHORTLIST = 2
-"""How many merges, and how many deletions, are tried at a time."""
+CHANCE_GAIN = 1.5
+"""In nats a parameter, more than a split of a true component gains, even the best of many."""
+PROMISING = 0.7
+"""The share of its cost that a split must gain at once. It gains more when the other components adapt."""
 AMPLE_ROWS = 10
 """With so many rows for each parameter, no row bends its component enough to be held there."""
+JITTER = 0.1
 
 
-class Split(NamedTuple):
-    """Two halves that have been fitted to one component's rows."""
-
-    component: int
-    halves: Parameters
-    gain: float
-    """The least that the log likelihood of the whole mixture gains by them."""
-    cost: float
-    """What they add to the message."""
+def choose_size(search: Search, fit: Candidate) -> Candidate:
+    """Splits, merges and deletes components, and learns the tree and the units, while the score falls."""
+    return run_search(
+        search, fit, [restructure, split, remove, split_and_refit, remove_and_refit, temper, untangle, regrow]
+    )
 
 
-def own_rows(rows: Rows, membership: np.ndarray) -> Rows | None:
-    """One component's rows, weighted by their membership. None if they are too few to split."""
-    index = np.flatnonzero(membership > 0.01)
-    weights = (membership * rows.weights)[index]
-    return rows.subset(index, weights) if weights.sum() >= 2 * FEWEST_ROWS else None
+def keep_size(search: Search, fit: Candidate, *, record: bool = True) -> Candidate:
+    """Looks for a better optimum, tree and units with the same number of components."""
+    return run_search(search, fit, [restructure, exchange, temper, untangle], record=record)
 
 
-def cut_sides(rows: Rows, cuts: Sequence[Cut]) -> Bool[np.ndarray, "cuts rows"]:
-    """One side of each cut that has two."""
-    points = coordinates(rows)
-    sides = np.array([cut(points, rows.weights) for cut in cuts])
-    return sides[sides.any(1) & ~sides.all(1)]
+def from_k_means(search: Search, rows: Rows, size: int, attempt: int = 0) -> Candidate:
+    """A fit from k-means. One seed, size and attempt give one start, whatever was tried before."""
+    random = np.random.default_rng([search.seed, size, attempt])
+    return search.settle(rows, from_responsibilities(rows, k_means(rows, size, random)))
 
 
-def halves_of(rows: Rows, parent: Parameters, side: np.ndarray) -> Parameters:
-    """A start for the two sides of the one component that these rows belong to."""
-    halves = from_responsibilities(rows, np.array([side, ~side], float))
-    return halves | {site: value[[0, 0]] for site, value in parent.items() if site == "lost"}
+def split(search: Search, fit: Candidate, cuts: Sequence[Cut] = CUTS) -> Iterator[Rival]:
+    """Splits all the promising components at once, and failing that each alone."""
+    if fit.size >= search.max_components or search.is_enough(fit):
+        return
+    splits = propose_splits(fit, cuts)
+    promising = [each for each in splits if each.gain > PROMISING * _cost_of_component(fit)]
+    if len(together := promising[: search.max_components - fit.size]) > 1:
+        yield _try(search, fit, together)
+    # One split is always tried, so that the record shows what a larger mixture would cost.
+    yield from (_try(search, fit, [each]) for each in promising or splits[:1])
 
 
-def propose_splits(
-    search: Search, fit: Candidate, cuts: Sequence[Cut], *, screen: bool = True
-) -> list[Split]:
-    """The best split of each component, the most promising first. Each reads only its component's rows."""
-    family, splits = fit.rows.family, []
-    for component, membership in enumerate(fit.responsibilities):
-        if (rows := own_rows(fit.rows, membership)) is None:
-            continue
-        parent = take(fit.parameters, np.array([component])) | {"weights": np.ones(1)}
-        sides = cut_sides(rows, cuts)
-        if screen and len(sides):
-            sides = sides[beat_chance(rows, sides)]
-        if not len(sides):
-            continue
-        whole, options = e_step(rows, parent), []
-        for side in sides:
-            halves = halves_of(rows, parent, side)
-            for steps in (FIRST_LOOK, 20):
-                halves, sums, log_likelihood, _ = fit_em(
-                    rows, halves, tolerance=0.2, max_steps=steps, on_step=search.on_step
-                ).state
-                gain = log_likelihood - whole.log_likelihood
-                if gain < family.n_parameters(parent):
-                    break
-            if sums["n"].min() >= FEWEST_ROWS:
-                cost = (
-                    family.parameter_lengths(halves, sums).sum()
-                    - family.parameter_lengths(parent, whole.sums)[0]
-                )
-                options.append(Split(component, halves, gain, cost))
-        splits += sorted(options, key=_shortfall)[:1]
-    return sorted(splits, key=_shortfall)
+def remove(search: Search, fit: Candidate) -> Iterator[Rival]:
+    """Takes out all the components that clearly do not pay, and failing that the likeliest two in turn."""
+    removals, cost = propose_removals(fit) if fit.size > 1 else [], _cost_of_component(fit)
+    if len(together := _disjoint([each for each in removals if -each.gain < cost])[: fit.size // 2]) > 1:
+        yield _try(search, fit, together)
+    yield from (
+        _try(search, fit, [each]) for each in removals[:2] if each is removals[0] or -each.gain < 4 * cost
+    )
 
 
-def _shortfall(split: Split) -> float:
-    return split.cost - split.gain
+def split_and_refit(search: Search, fit: Candidate) -> Iterator[Rival]:
+    """A split may pay only once the tree no longer stands in for it."""
+    if not search.is_enough(fit):
+        yield from _refit(search, fit, fit.size + 1, "split and refit")
 
 
-def with_halves(parameters: Parameters, component: int, halves: Parameters) -> tuple[Parameters, np.ndarray]:
-    """The mixture with one half in the component's place and one at the end, and a mask of the two."""
-    size = len(parameters["weights"])
-    order = np.arange(size + 1)
-    order[component] = size + 1
-    halves = halves | {"weights": halves["weights"] * parameters["weights"][component]}
-    return take(concatenate(parameters, halves), order), order >= size
+def remove_and_refit(search: Search, fit: Candidate) -> Iterator[Rival]:
+    """Two components may be standing in for a nest."""
+    yield from _refit(search, fit, fit.size - 1, "merge and refit")
 
 
-def split(search: Search, fit: Candidate, proposal: Split) -> Candidate:
-    """Lets the two free halves compete with the fixed components for rows, and then frees everything."""
-    rows = fit.rows
-    parameters, free = with_halves(fit.parameters, proposal.component, proposal.halves)
-    prior_counts, log_gap, best = rows.count * parameters["weights"], np.zeros(len(free)), -np.inf
-    for _ in range(0 if free.all() else LOCAL_STEPS):
-        _, sums, log_likelihood, _ = e_step(rows, parameters, offset=log_gap)
-        if not log_likelihood > best + 1:
-            break
-        best = log_likelihood
-        weights, log_gap = update_weights(sums["n"], free, prior_counts)
-        updated = keep_fixed(rows.family.m_step(parameters, sums), parameters, free)
-        parameters = updated | {"weights": weights}
-    return search.settle(rows, parameters, max_steps=30)
+def _refit(search: Search, fit: Candidate, size: int, move: str) -> Iterator[Rival]:
+    rival = search.best_of_size.get(size)
+    if any(search.learned) and rival and search.is_first_try(move, size):
+        yield Rival(move, (), run_search(search, rival, [temper, restructure], record=False))
 
 
-def loosen(search: Search, fit: Candidate) -> Candidate:
-    """Frees rows that stay in a component only because they have bent it, by softer responsibilities."""
-    if fit.size == 1 or fit.rows.count > AMPLE_ROWS * fit.rows.family.n_parameters(fit.parameters):
-        return fit
-    softened = search.settle(fit.rows, fit.parameters, max_steps=10, temperature=0.5)
-    rival = search.settle(fit.rows, softened.parameters, max_steps=30)
-    return rival if is_higher(rival, fit) and rival.n_spurious <= fit.n_spurious else fit
+def exchange(search: Search, fit: Candidate) -> Iterator[Rival]:
+    """Leaves a poor optimum: splits one component, and gives up the one that is then needed least."""
+    if fit.size == 1:
+        return
+    by_chance = CHANCE_GAIN * fit.rows.family.n_parameters(fit.parameters) / fit.size
+    for proposal in propose_splits(fit, CUTS)[:3]:
+        if proposal.gain < by_chance and not fit.n_starved:
+            return
+        larger = search.settle(fit.rows, apply(fit.parameters, [proposal]))
+        halves = {fit.size - 1, fit.size}
+        for removal in [each for each in propose_removals(larger) if not halves >= set(each.components)][:1]:
+            rival = search.settle(fit.rows, apply(larger.parameters, [removal]), against=fit)
+            yield Rival(f"split and {_name(removal)}", proposal.components + removal.components, rival)
 
 
-class Removal(NamedTuple):
-    move: str
-    components: tuple[int, ...]
-    result: Candidate
+def temper(search: Search, fit: Candidate) -> Iterator[Rival]:
+    """Frees rows that stay in a component only because they have pulled it, by softer responsibilities."""
+    if fit.size > 1 and fit.rows.count < AMPLE_ROWS * fit.rows.family.n_parameters(fit.parameters):
+        softened = search.settle(fit.rows, fit.parameters, temperature=0.5)
+        yield Rival("temper", (), search.settle(fit.rows, softened.parameters, against=fit))
 
 
-def removals(search: Search, fit: Candidate, max_steps: int = 15) -> list[Removal]:
-    """The likeliest fits with one component fewer, the shortest first."""
-    rows, parameters, responsibilities = fit.rows, fit.parameters, fit.responsibilities
-    everyone = np.arange(fit.size)
-    starts: list[tuple[str, tuple[int, ...], Parameters]] = []
+def anneal(search: Search, fit: Candidate, schedule: Sequence[float]) -> Iterator[Rival]:
+    """Deterministic annealing: softens the responsibilities by each exponent in turn.
 
-    overlap = (responsibilities * rows.weights) @ responsibilities.T
-    norms = np.sqrt(overlap.diagonal()) + 1e-150
-    first, second = np.triu_indices(fit.size, 1)
-    for pair in np.argsort(-overlap[first, second] / norms[first] / norms[second])[:SHORTLIST]:
-        merged = int(first[pair]), int(second[pair])
-        others = np.delete(everyone, merged)
-        pooled = np.vstack([responsibilities[others], responsibilities[list(merged)].sum(0)])
-        union = take(from_responsibilities(rows, pooled), np.array([-1]))
-        starts.append(("merge", merged, concatenate(take(parameters, others), union)))
+    Components that a low exponent has merged cannot part again by themselves, so each stage jitters them.
+    """
+    if fit.size > 1 and len(schedule) and search.is_first_try("anneal", fit.size):
+        random, annealed = np.random.default_rng(search.seed), fit
+        for exponent in (*(exponent for exponent in schedule if exponent < 1), 1.0):
+            a = annealed.parameters["concentration"]
+            jittered = a * np.exp(JITTER * random.standard_normal(a.shape) / np.sqrt(1 + a))
+            annealed = search.settle(
+                fit.rows, annealed.parameters | {"concentration": jittered}, None, exponent
+            )
+        yield Rival("anneal", (), annealed)
 
-    loss = -np.log(np.maximum(1 - responsibilities, 1e-15)) @ rows.weights
-    for component in np.argsort(loss)[: SHORTLIST if fit.size > 2 else 0]:
-        starts.append(("delete", (int(component),), take(parameters, np.delete(everyone, component))))
 
-    tried = [Removal(move, which, search.settle(rows, start, max_steps)) for move, which, start in starts]
-    return sorted(tried, key=lambda removal: (removal.result.n_spurious, removal.result.length))
+def regrow(search: Search, fit: Candidate) -> Iterator[Rival]:
+    """A tree that was learned early can hide clusters, so this starts again from k-means on a flat one."""
+    size = min(fit.size + 1, search.max_components, len(fit.rows))
+    if size > 1 and not search.is_enough(fit) and search.is_first_try("restart", 0):
+        fresh = from_k_means(search, _unstructured(search, fit.rows), size)
+        yield Rival(
+            "restart", (), run_search(search, relearn(search, fresh), [remove, restructure], record=False)
+        )
+
+
+def add(search: Search, fit: Candidate) -> Iterator[Rival]:
+    """Fits one more component from k-means, and failing that two more."""
+    for size in range(fit.size + 1, min(fit.size + 2, search.max_components, len(fit.rows)) + 1):
+        if not search.is_enough(fit) and search.is_first_try("add", size):
+            yield Rival("add", (), relearn(search, from_k_means(search, fit.rows, size)))
+
+
+def _unstructured(search: Search, rows: Rows) -> Rows:
+    tree = rows.family.tree
+    return (
+        rows.with_family(rows.family.replace(tree=type(tree).flat(tree.leaves)))
+        if search.learned.tree
+        else rows
+    )
+
+
+def _cost_of_component(fit: Candidate) -> float:
+    return fit.rows.family.parameter_lengths(*fit.state[:2]).mean()
+
+
+def _try(search: Search, fit: Candidate, changes: Sequence[Change]) -> Rival:
+    components = tuple(component for change in changes for component in change.components)
+    return Rival(
+        _name(changes[0]), components, search.settle(fit.rows, apply(fit.parameters, changes), against=fit)
+    )
+
+
+def _name(change: Change) -> str:
+    return ("delete", "merge", "split")[len(change.replacement["weights"])]
+
+
+def _disjoint(changes: Sequence[Change]) -> list[Change]:
+    """The first changes that share no component."""
+    chosen, taken = [], set[int]()
+    for change in changes:
+        if taken.isdisjoint(change.components):
+            chosen.append(change)
+            taken.update(change.components)
+    return chosen

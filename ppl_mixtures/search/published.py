@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from ppl_mixtures.families.factor import Parameters, take
+from ppl_mixtures.families.factor import Parameters
 from ppl_mixtures.fitting.e_step import e_step
 from ppl_mixtures.fitting.initialize import from_responsibilities
 from ppl_mixtures.fitting.rows import Rows
 from ppl_mixtures.fitting.variational import fit_variational
 from ppl_mixtures.search.cuts import CUTS
-from ppl_mixtures.search.moves import cut_sides, halves_of, own_rows, with_halves
+from ppl_mixtures.search.proposals import apply, propose_splits
 from ppl_mixtures.search.search import Candidate, Search
 
 TOLERANCE = 0.01
@@ -32,17 +32,15 @@ def split_while_halves_survive(search: Search, rows: Rows, order: int) -> Candid
         return search.judge(rows, e_step(rows, run.posterior.mean))
 
     def grow(fit: Candidate) -> Candidate | None:
-        for component in np.argsort(-fit.parameters["weights"]):
-            if (own := own_rows(rows, fit.responsibilities[component])) is None:
-                continue
-            for side in cut_sides(own, CUTS[:1]):
-                halves = halves_of(own, take(fit.parameters, component[None]), side)
-                start, free = with_halves(fit.parameters, component, halves)
-                grown = iterate(start, LOCAL_STEPS, free)
-                if not grown.n_starved:
-                    grown = iterate(grown.parameters, GLOBAL_STEPS)
-                if search.note("split", (int(component),), grown, not grown.n_starved):
-                    return grown
+        splits = propose_splits(fit, CUTS[:1])
+        for proposal in sorted(splits, key=lambda split: -split.replacement["weights"].sum()):
+            grown = iterate(
+                apply(fit.parameters, [proposal]), LOCAL_STEPS, np.arange(fit.size + 1) >= fit.size - 1
+            )
+            if not grown.n_starved:
+                grown = iterate(grown.parameters, GLOBAL_STEPS)
+            if search.note("split", proposal.components, grown, not grown.n_starved):
+                return grown
         return None
 
     fit = iterate(from_responsibilities(rows, np.ones((1, len(rows)))), GLOBAL_STEPS)

@@ -9,6 +9,17 @@ import numpy as np
 from jaxtyping import Float
 
 
+def rounding_steps(
+    values: Float[np.ndarray, "rows columns"], weights: Float[np.ndarray, " rows"]
+) -> Float[np.ndarray, " columns"]:
+    """A column whose values mostly repeat has the least gap between them as its step; others have 0."""
+    gaps = np.diff(np.sort(values, axis=0), axis=0)
+    steps = np.where(gaps > 0, gaps, np.inf).min(0, initial=np.inf)
+    return np.where(
+        (2 * (1 + (gaps > 0).sum(0)) <= max(len(values), weights.sum())) & (steps < np.inf), steps, 0
+    )
+
+
 class Grid(NamedTuple):
     """The rows of a search as they were written, centred, and each column's rounding step."""
 
@@ -19,12 +30,8 @@ class Grid(NamedTuple):
     def of(
         cls, values: Float[np.ndarray, "rows columns"], weights: Float[np.ndarray, " rows"]
     ) -> Self | None:
-        """A column whose values mostly repeat has the least gap between them as its step; others have 0."""
-        gaps = np.diff(np.sort(values, axis=0), axis=0)
-        steps = np.where(gaps > 0, gaps, np.inf).min(0, initial=np.inf)
-        steps = np.where(
-            (2 * (1 + (gaps > 0).sum(0)) <= max(len(values), weights.sum())) & (steps < np.inf), steps, 0
-        )
+        """None if no column is rounded."""
+        steps = rounding_steps(values, weights)
         return cls(values - values.mean(0, dtype=float), steps) if steps.any() else None
 
     def count_artefacts(self, shares: Float[np.ndarray, "components rows"]) -> int:

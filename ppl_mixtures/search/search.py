@@ -1,7 +1,7 @@
-"""The settings of a search, the fits that it compares, and its record."""
+"""The search: one loop that tries a list of moves, and keeps each fit that has a better score."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -17,10 +17,11 @@ from ppl_mixtures.search.rounding import Grid
 FEWEST_ROWS = 5
 """A move may not leave a component with fewer rows."""
 EVIDENCE = 3.0
-"""The nats that one more component must save, and so must leaving the flat tree: odds of 20 to 1.
-At even odds, real tables keep stray ones."""
-TOLERANCE = 0.02
-"""In nats. Candidates are compared at this precision, and only the winner is polished."""
+"""The nats that one more component must save, and so must leaving the flat tree: odds of 20 to 1."""
+TOLERANCE = 0.05
+"""In nats. Candidates are fitted to this precision, and only the winner is run to convergence."""
+FIRST_LOOK, MOST_STEPS = 3, 40
+"""The EM steps after which a hopeless candidate is given up, and the most that any is given."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,13 +31,12 @@ class Candidate:
     rows: Rows
     state: State
     length: float
-    """The criterion that chooses the size and the tree."""
-    height: float
-    """The objective, which chooses among fits of one size and tree. Neither gives credit for a collapse."""
+    """The criterion in nats, with no credit for a collapse onto tied rows."""
+    score: float
+    """The length, plus `EVIDENCE` for each component and for a learned tree that is not flat."""
     history: Sequence[float]
-    """The objective along the climb that led here."""
+    """The objective along the run that led here."""
     grid: Grid | None
-    learned: Learned
 
     @property
     def parameters(self) -> Parameters:
@@ -46,17 +46,18 @@ class Candidate:
     def size(self) -> int:
         return len(self.parameters["weights"])
 
-    @property
-    def n_claims(self) -> int:
-        """The components, and one more for a learned tree that is not flat."""
-        return self.size + (self.learned.tree and bool(self.rows.family.tree.nests))
-
     @cached_property
     def responsibilities(self) -> Responsibilities:
-        return responsibilities(self.rows, self.parameters).T
+        return np.ascontiguousarray(responsibilities(self.rows, self.parameters).T)
+
+    @cached_property
+    def completed(self) -> Rows:
+        """The rows with plausible values in the cells that were not measured. Proposals are made on these."""
+        return self.rows.completed(self.parameters, self.responsibilities)
 
     @cached_property
     def n_starved(self) -> int:
+        """How many components have too few rows."""
         return int((self.state.sums["n"] < FEWEST_ROWS).sum())
 
     @cached_property
@@ -64,8 +65,19 @@ class Candidate:
         """How many components have too few rows, or are there only because the table is rounded."""
         if self.size == 1 or self.grid is None:
             return self.n_starved
-        shares = self.responsibilities * self.rows.weights
-        return self.n_starved + self.grid.count_artefacts(shares)
+        return self.n_starved + self.grid.count_artefacts(self.responsibilities * self.rows.weights)
+
+    def is_better_than(self, other: "Candidate") -> bool:
+        """The one rule of acceptance: fewer spurious components, or as many and a lower score."""
+        return (self.n_spurious, self.score) < (other.n_spurious, other.score - 5 * TOLERANCE)
+
+
+class Rival(NamedTuple):
+    """What a move offers in place of the current fit."""
+
+    move: str
+    components: tuple[int, ...]
+    fit: Candidate
 
 
 class Move(NamedTuple):
@@ -84,58 +96,106 @@ class Move(NamedTuple):
 class Search:
     """How to search, and what has been tried."""
 
-    random: np.random.RandomState
+    seed: int
     max_components: int
-    learn_tree: bool = False
-    learn_units: bool = False
-    criterion: Criterion = message_length
     learned: Learned = field(default_factory=Learned)
+    criterion: Criterion = message_length
+    max_steps: int = MOST_STEPS
+    """The most EM steps in one run."""
+    budget: float = np.inf
+    """The most EM steps in all."""
     on_step: Callable[[], object] = lambda: None
     on_move: Callable[[Move], object] = lambda move: None
     is_enough: Callable[[Candidate], bool] = lambda fit: False
     """Whether a fit needs no more components, even if they would shorten the message."""
     grid: Grid | None = None
     moves: list[Move] = field(default_factory=list)
-
-    @property
-    def learns_structure(self) -> bool:
-        return self.learn_tree or self.learn_units
+    best_of_size: dict[int, Candidate] = field(default_factory=dict)
+    """The best candidate of each size that has been recorded."""
+    tried: set[tuple[str, int]] = field(default_factory=set)
+    """The costly steps that have been taken, each with the size at which it was."""
+    n_steps: int = 0
 
     def settle(
-        self, rows: Rows, start: Parameters, max_steps: int = 100, temperature: float = 1.0
+        self, rows: Rows, start: Parameters, against: Candidate | None = None, temperature: float = 1.0
     ) -> Candidate:
-        """Climbs far enough to judge a start."""
-        run = fit_em(
-            rows,
-            start,
-            tolerance=TOLERANCE,
-            max_steps=max_steps,
-            temperature=temperature,
-            on_step=self.on_step,
-        )
-        return self.judge(rows, run.state, run.history)
+        """Runs EM far enough to judge a start, or until it has no hope `against` another fit."""
+        history: list[float] = []
+        for max_steps in (MOST_STEPS,) if against is None else (FIRST_LOOK, MOST_STEPS):
+            run = fit_em(
+                rows,
+                start,
+                tolerance=TOLERANCE,
+                max_steps=min(max_steps, self.max_steps),
+                temperature=temperature,
+                on_step=self._count_step,
+            )
+            fit = self.judge(rows, run.state, history := history[:-1] + run.history)
+            hope = 10 * (np.ptp(history[-2:]) + 1)  # What ten more steps might gain.
+            if run.converged or (against and not against.n_spurious and fit.score - hope > against.score):
+                break
+            start = fit.parameters
+        return fit
 
     def judge(self, rows: Rows, state: State, history: Sequence[float] = ()) -> Candidate:
-        length = self.criterion(rows.family, state, self.learned)
-        spurious = rows.family.collapse_gain(state.parameters, state.sums)
-        return Candidate(
-            rows, state, length + spurious, state.objective - spurious, history, self.grid, self.learned
-        )
+        """Scores a fit."""
+        family = rows.family
+        length = self.criterion(family, state, self.learned) + family.collapse_gain(*state[:2])
+        n_claims = len(state.sums["n"]) + (self.learned.tree and bool(family.tree.nests))
+        return Candidate(rows, state, length, length + EVIDENCE * n_claims, history, self.grid)
 
-    def note(self, move: str, components: tuple[int, ...], result: Candidate, accepted: bool = True) -> bool:
+    def note(self, move: str, components: tuple[int, ...], fit: Candidate, accepted: bool = True) -> bool:
         """Records a move, and hands back its verdict."""
-        self.moves.append(Move(move, components, result.size, result.length, accepted))
+        if accepted or fit.score < self.best_of_size.setdefault(fit.size, fit).score:
+            self.best_of_size[fit.size] = fit
+        self.moves.append(Move(move, components, fit.size, fit.length, accepted))
         self.on_move(self.moves[-1])
         return accepted
 
+    def is_first_try(self, step: str, size: int) -> bool:
+        """Whether a costly step has yet to be taken at this size. From now on it has been."""
+        is_first = (step, size) not in self.tried
+        self.tried.add((step, size))
+        return is_first
 
-def is_shorter(new: Candidate, old: Candidate) -> bool:
-    """Whether to prefer `new` when choosing the size, the tree or the units."""
-    needed = 5 * TOLERANCE + EVIDENCE * (new.n_claims - old.n_claims)
-    return (new.n_spurious, new.length) < (old.n_spurious, old.length - needed)
+    def aside(self) -> "Search":
+        """A search with the same settings and a record of its own, for other rows."""
+        return replace(self, moves=[], best_of_size={}, tried=set())
+
+    def _count_step(self) -> None:
+        self.n_steps += 1
+        self.on_step()
 
 
-def is_higher(new: Candidate, old: Candidate) -> bool:
-    """Whether to prefer `new` among fits of one size and tree. A collapse is neither sought nor undone."""
-    gain = min(new.state.objective - old.state.objective, new.height - old.height)
-    return (new.n_starved, -gain) < (old.n_starved, -5 * TOLERANCE)
+Proposer = Callable[[Search, Candidate], Iterator[Rival]]
+"""A move. It yields its rivals one by one, the most promising first, until one is accepted."""
+
+
+def run_search(
+    search: Search, fit: Candidate, moves: Sequence[Proposer], *, record: bool = True
+) -> Candidate:
+    """Tries the moves in order, until none improves the fit or the budget of steps is spent.
+
+    A move is repeated while it makes clear gains, and after such gains all the others get another turn.
+    """
+    pending = list(moves)
+    while pending and search.n_steps < search.budget:
+        move, before = pending.pop(0), fit
+        while search.n_steps < search.budget:
+            last = fit
+            for name, components, rival in move(search, fit):
+                accepted = rival.is_better_than(fit)
+                if record:
+                    search.note(name, components, rival, accepted)
+                if accepted:
+                    fit = rival
+                    break
+            if not _is_clear_gain(fit, last):
+                break
+        if _is_clear_gain(fit, before):
+            pending = [other for other in moves if other is not move]
+    return fit
+
+
+def _is_clear_gain(new: Candidate, old: Candidate) -> bool:
+    return new.size != old.size or abs(old.score - new.score) > EVIDENCE

@@ -112,7 +112,8 @@ def test_a_large_table_is_searched_on_a_sample_and_fitted_whole(monkeypatch):
     whole = ND(tree=truth.tree, random_state=0).fit(x)
     monkeypatch.setattr(fitting, "SAMPLE_ROWS", 400)
     sampled = ND(tree=truth.tree, random_state=0).fit(x)
-    assert sampled.selection_.min() != pytest.approx(whole.selection_.min(), rel=0.1)
+    assert np.ptp(sampled.selection_) < 0.6 * np.ptp(whole.selection_)
+    assert sampled.selection_.min() == sampled.message_length_
     assert sampled.log_likelihood_ == pytest.approx(whole.log_likelihood_, abs=0.01)
 
 

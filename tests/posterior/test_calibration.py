@@ -2,15 +2,15 @@
 
 import numpy as np
 import pytest
+from ppl_mixtures.checks import calibrated, hamiltonian, laplace
+from ppl_mixtures.checks.draws import from_chains, relabel
+from ppl_mixtures.checks.target import Target
 from ppl_mixtures.inference.family import Parameters
 from scipy import special, stats
 from sklearn.exceptions import ConvergenceWarning
 
 import ppl_mixtures as ppm
 from benchmarks.posterior import POSTERIOR_ONLY, columns, covered, handwritten_nuts, width_ratios
-from ppl_mixtures.checks import calibrated, hamiltonian, laplace
-from ppl_mixtures.checks.draws import from_chains, relabel
-from ppl_mixtures.checks.target import Target
 from tests.checks.conftest import COMPOSITIONS, VECTORS, fitted
 
 

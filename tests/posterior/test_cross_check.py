@@ -6,12 +6,12 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+from ppl_mixtures.checks import bridge, laplace, mean_field, quantities, svi
+from ppl_mixtures.checks.target import Target
 from ppl_mixtures.inference import closed_form
 
 import ppl_mixtures as ppm
 from benchmarks.posterior import check, simulate
-from ppl_mixtures.checks import bridge, laplace, mean_field, quantities, svi
-from ppl_mixtures.checks.target import Target
 from tests.checks.conftest import COMPOSITIONS, VECTORS
 
 

@@ -7,12 +7,12 @@ import arviz_stats
 import numpy as np
 import pytest
 import xarray
+from ppl_mixtures.checks import target
 from scipy import special, stats
 from sklearn.exceptions import NotFittedError
 
 import ppl_mixtures as ppm
 from benchmarks.posterior import columns, width_ratios
-from ppl_mixtures.checks import target
 
 
 @pytest.fixture(scope="module")

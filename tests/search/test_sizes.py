@@ -5,8 +5,8 @@ from scipy import special, stats
 import ppl_mixtures as ppm
 from ppl_mixtures.fitting.initialize import from_responsibilities
 from ppl_mixtures.fitting.rows import Rows
-from ppl_mixtures.search.search import Search
-from ppl_mixtures.search.sizing import improve, shrink
+from ppl_mixtures.search.moves import exchange, remove
+from ppl_mixtures.search.search import Search, run_search
 from tests.simulation import Truth, separated
 
 
@@ -62,18 +62,16 @@ def test_moves_undo_a_wrong_start():
     a = np.array([[90, 10, 10], [10, 90, 10], [10, 60, 60.0]])
     x, labels = Truth(ppm.Tree.flat(3), np.full(3, 1 / 3), a).draw(600, np.random.default_rng(0))
     best = estimator(False, n_components=3, tree="flat").fit(x)
-    rows, search = Rows(best.result_.family, x), Search(np.random.RandomState(0), 10)
+    rows, search = Rows(best.result_.family, x), Search(0, 10)
     halved = (labels == 0) & (x[:, 0] > np.median(x[labels == 0, 0]))
 
     stuck = search.settle(rows, from_responsibilities(rows, np.eye(3)[:, np.where(halved, 2, labels > 0)]))
     assert stuck.state.log_likelihood < best.log_likelihood_ - 100
-    assert improve(search, stuck).state.log_likelihood == pytest.approx(best.log_likelihood_, abs=0.1)
-    assert (
-        shrink(
-            search, search.settle(rows, from_responsibilities(rows, np.eye(4)[:, labels + 3 * halved]))
-        ).size
-        == 3
+    assert run_search(search, stuck, [exchange]).state.log_likelihood == pytest.approx(
+        best.log_likelihood_, abs=0.1
     )
+    too_many = search.settle(rows, from_responsibilities(rows, np.eye(4)[:, labels + 3 * halved]))
+    assert run_search(search, too_many, [remove]).size == 3
 
 
 @pytest.mark.parametrize("schedule", [(0.8, 0.9), (0.05, 0.2, 0.5, 1.0)])

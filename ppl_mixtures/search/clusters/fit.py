@@ -1,7 +1,6 @@
 """The steps that "auto" adds to the search: set outliers aside, join components, and fit the clusters."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -14,8 +13,8 @@ from ppl_mixtures.fitting.initialize import from_responsibilities
 from ppl_mixtures.fitting.rows import Rows
 from ppl_mixtures.search.clusters.joining import Join, clusters_of, find_joins
 from ppl_mixtures.search.clusters.outliers import below_floors, find_floors, strays, without
+from ppl_mixtures.search.moves import choose_size
 from ppl_mixtures.search.search import Candidate, Search
-from ppl_mixtures.search.sizing import adjust_size
 from ppl_mixtures.search.structure import relearn
 
 SPARE_COMPONENTS = 5
@@ -47,7 +46,7 @@ def only_shape_is_left(fit: Candidate) -> bool:
 
 def one_for_each_cluster(search: Search, fit: Candidate) -> tuple[Candidate, list[Join]]:
     """The fit of the clusters, whose rows give the outliers no weight, and the joins that led to it."""
-    rows, aside = fit.rows, replace(search, moves=[])
+    rows, aside = fit.rows, search.aside()
 
     def note(move: str, components: tuple[int, ...], fit: Candidate) -> None:
         """The record's lengths are all of the same rows, so these include the outliers."""
@@ -55,7 +54,7 @@ def one_for_each_cluster(search: Search, fit: Candidate) -> tuple[Candidate, lis
         search.note(move, components, search.judge(every, e_step(every, fit.parameters)))
 
     if (trimmed := _trim(aside, fit)) is not fit:
-        fit = adjust_size(aside, relearn(aside, trimmed))
+        fit = choose_size(aside, trimmed)
         note("set outliers aside", (), fit)
     joins = find_joins(fit)
     if len(clusters := clusters_of(joins, fit.size)) < fit.size:
