@@ -20,25 +20,39 @@ if TYPE_CHECKING:
         TreeFeatures,
     )
     from ppl_mixtures.families import Prior
+    from ppl_mixtures.families.regression_prior import RegressionPrior
     from ppl_mixtures.loading import load
+    from ppl_mixtures.regression import (
+        DirichletTreeMultinomialRegression,
+        InvertedBetaLiouvilleRegression,
+        NestedDirichletRegression,
+    )
 
 _MODULES = ("closed_form", "datasets", "models", "plots")
 _HOMES = {
     "DirichletTreeMultinomialMixture": "estimators",
+    "DirichletTreeMultinomialRegression": "regression",
     "InvertedBetaLiouvilleMixture": "estimators",
+    "InvertedBetaLiouvilleRegression": "regression",
     "MixtureClassifier": "estimators",
     "NestedDirichletMixture": "estimators",
+    "NestedDirichletRegression": "regression",
     "Prior": "families",
+    "RegressionPrior": "families.regression_prior",
     "TreeFeatures": "estimators",
     "load": "loading",
 }
 
 __all__ = [
     "DirichletTreeMultinomialMixture",
+    "DirichletTreeMultinomialRegression",
     "InvertedBetaLiouvilleMixture",
+    "InvertedBetaLiouvilleRegression",
     "MixtureClassifier",
     "NestedDirichletMixture",
+    "NestedDirichletRegression",
     "Prior",
+    "RegressionPrior",
     "TableWarning",
     "Tree",
     "TreeFeatures",

@@ -36,6 +36,10 @@ def load(path: PathLike, mixture_type: type[BaseMixture] | None = None) -> Any:
             settings = {name: storage.decode(value) for name, value in saved["settings"].items()}
             return (mixture_type or MIXTURES[saved["estimator"]])(**settings)
 
+        if content["estimator"].endswith("Regression"):
+            from ppl_mixtures.regression.estimators import restore  # Only regressions need formulaic.
+
+            return restore(content)
         if content["estimator"] == "MixtureClassifier":
             return saving.restore_classifier(estimators.MixtureClassifier, content, new_mixture)
         saved = saving.from_format_1(content) if content["version"] == 1 else content

@@ -13,6 +13,7 @@ import numpy as np
 
 from ppl_mixtures.aliases import PathLike
 from ppl_mixtures.families import Prior
+from ppl_mixtures.families.regression_prior import RegressionPrior
 from ppl_mixtures.trees import Tree
 from ppl_mixtures.trees.foreign import outline_of_foreign
 
@@ -81,7 +82,7 @@ def encode(value: Any) -> Any:
     """A setting as JSON. Whatever JSON has no form for becomes an object with one key, its kind."""
     if outline_of_foreign(value):
         value = Tree.of(value)
-    if isinstance(value, Tree | Prior):
+    if isinstance(value, Tree | Prior | RegressionPrior):
         return {type(value).__name__: asdict(value)}
     if isinstance(value, np.random.RandomState):
         return {"RandomState": value.get_state()}
@@ -109,6 +110,8 @@ def decode(value: Any) -> Any:
             return read_tree(fields)
         case {"Prior": fields}:
             return Prior(**fields)
+        case {"RegressionPrior": fields}:
+            return RegressionPrior(**fields)
         case {"RandomState": state}:
             random = np.random.RandomState()
             random.set_state(tuple(state))

@@ -122,6 +122,15 @@ class Cells:
         return values
 
 
+def log_rising(x: Float[np.ndarray, " n"], c: Float[np.ndarray, " n"], order: int) -> Float[np.ndarray, " n"]:
+    """`log (x)_c` for each pair, or its first or second derivative in `x`."""
+    function = (gammaln, digamma, trigamma)[order]
+    values = function(x + c) - function(x)
+    if (large := x > LARGE).any():
+        values[large] = _stirling(x[large], c[large], order)
+    return values
+
+
 def _stirling(x: np.ndarray, c: np.ndarray, order: int) -> np.ndarray:
     drop = c / (x * (x + c))  # 1 / x - 1 / (x + c)
     if order == 0:

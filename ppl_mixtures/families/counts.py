@@ -12,7 +12,7 @@ from scipy import sparse
 from scipy.special import gammaln
 
 from ppl_mixtures.blocks import Blocks
-from ppl_mixtures.blocks.counts import Cells, PerCell
+from ppl_mixtures.blocks.counts import Cells, PerCell, log_rising
 from ppl_mixtures.blocks.lengths import LATTICE
 from ppl_mixtures.blocks.newton import Entries, PerComponent
 from ppl_mixtures.blocks.pooling import Information
@@ -22,6 +22,8 @@ from ppl_mixtures.families.factor import (
     Factor,
     Parameters,
     Responsibilities,
+    RowBranches,
+    RowNodes,
     Score,
     Statistics,
     Sums,
@@ -136,6 +138,27 @@ class TreeCounts(Factor):
         entries = np.log(a) - HALF_CAUCHY.log_density(a) + LATTICE
         # Sparse counts may say less about a block than the prior does; it then costs nothing.
         return np.maximum(information.log_determinant() / 2 + self.blocks.total(entries), 0).sum(1)
+
+    def row_log_density(self, a: RowBranches, statistics: Statistics) -> RowNodes:
+        """As in `TreeDirection`, and so are the next two."""
+        branches, nodes = self._row_terms(a, statistics, 0)
+        return self.blocks.total(branches) - nodes
+
+    def row_gradient(self, a: RowBranches, statistics: Statistics) -> RowBranches:
+        branches, nodes = self._row_terms(a, statistics, 1)
+        return branches - self.blocks.spread(nodes)
+
+    def row_information(self, a: RowBranches, statistics: Statistics) -> tuple[RowBranches, RowNodes]:
+        branches, nodes = self._row_terms(a, statistics, 2)
+        return -branches, -nodes
+
+    def _row_terms(self, a: RowBranches, statistics: Statistics, order: int) -> list[np.ndarray]:
+        """The log rising factorials of the branches and of the nodes, or a derivative. Zeros cost nothing."""
+        slots, x = statistics["slots"], np.hstack([a, self.blocks.total(a)])
+        cells = np.repeat(np.arange(0, x.size, x.shape[1]), np.diff(slots.indptr)) + slots.indices
+        terms = np.zeros(x.size)
+        terms[cells] = log_rising(x.take(cells), slots.data, order)
+        return np.hsplit(terms.reshape(x.shape), [a.shape[1]])
 
 
 @dataclass(frozen=True, eq=False)

@@ -24,6 +24,8 @@ from ppl_mixtures.families.factor import (
     ConjugateFactor,
     Parameters,
     Responsibilities,
+    RowBranches,
+    RowNodes,
     Score,
     Statistics,
     Sums,
@@ -112,6 +114,18 @@ class TreeDirection(ConjugateFactor):
         pooled = newton.mode(blocks, n.sum()[None], sums["log_shares"].sum(0)[None], self.prior)
         freedom = n[:, None] * (blocks.total(np.ones(a.shape[1])) - 1)
         return float((tied * freedom * np.log(blocks.total(a) / blocks.total(pooled))).sum() / 2)
+
+    def row_log_density(self, a: RowBranches, statistics: Statistics) -> RowNodes:
+        """Each node's term of the log density, for a regression, whose rows have their own concentrations."""
+        return self.blocks.total(a * statistics["log_shares"].T) - self.blocks.log_normalizer(a)
+
+    def row_gradient(self, a: RowBranches, statistics: Statistics) -> RowBranches:
+        """The gradient of `row_log_density` in `a`."""
+        return statistics["log_shares"].T - self.blocks.mean_log(a)
+
+    def row_information(self, a: RowBranches, statistics: Statistics) -> tuple[RowBranches, RowNodes]:
+        """Minus its Hessian in each node is `diag(q) - z`. Returns `q` and `z`."""
+        return trigamma(a), trigamma(self.blocks.total(a))
 
     def variational_start(self, parameters: Parameters, n: PerComponent) -> Variational:
         return {"concentration": factor_at_mode(self.blocks, parameters["concentration"], n, self.prior)}

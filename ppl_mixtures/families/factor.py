@@ -23,6 +23,8 @@ Sums = dict[str, Any]
 They add up over chunks of rows, and have the components on the first axis. `n` is the sum of the weights.
 """
 Responsibilities = Float[AnyArray, "components rows"]
+RowBranches = Float[np.ndarray, "rows branches"]
+RowNodes = Float[np.ndarray, "rows nodes"]
 Variational = dict[str, GammaFactor]
 """The mean-field posterior of some sites."""
 
