@@ -6,7 +6,6 @@ and every result is summed over the blocks. JAX only.
 """
 
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Float
 
 from ppl_mixtures.arrays import safe_log, trigamma
@@ -48,8 +47,7 @@ def log_square_ratio(blocks: Blocks, a: Entries) -> Entries:
 
 def log_peak(blocks: Blocks, a: Entries) -> Scalars:
     """The log density at the mean, where it is highest."""
-    signs = np.repeat(np.array([1, -1], a.dtype), [a.shape[-1], blocks.size])
-    return (signs * lgamma_gap(jnp.concatenate([a, blocks.total(a)], -1))).sum(-1)
+    return lgamma_gap(a).sum(-1) - lgamma_gap(blocks.total(a)).sum(-1)
 
 
 def log_density(blocks: Blocks, a: Entries, b: Entries, log_b: Entries) -> Scalars:

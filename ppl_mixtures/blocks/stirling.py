@@ -1,6 +1,7 @@
 """The gamma function with its large terms taken out, so that they can cancel on paper and not in float32."""
 
 import math
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -9,38 +10,37 @@ from jaxtyping import Array, Float
 _BERNOULLI = {2: 1 / 6, 4: -1 / 30, 6: 1 / 42, 8: -1 / 30, 10: 5 / 66, 12: -691 / 2730, 14: 7 / 6}
 
 
-def _shifted(a: Array) -> tuple[int, Array, dict[int, float]]:
-    """Where Stirling's series is exact to rounding, `a` moved up to there, and the terms that it needs."""
-    start, order = (8, 14) if a.dtype == jnp.float64 else (4, 6)
-    return start, jnp.where(a < start, a + start, a), {n: b for n, b in _BERNOULLI.items() if n <= order}
+def _series(z: Array, weight: Callable[[int], int]) -> Array:
+    """The sum of `B_n / (weight(n) z^(n - 1))` over the Bernoulli numbers that the precision needs."""
+    order, inverse = 14 if z.dtype == jnp.float64 else 6, 1 / z
+    total = _BERNOULLI[order] / weight(order) * inverse
+    for n in range(order - 2, 0, -2):
+        total = (total * inverse + _BERNOULLI[n] / weight(n)) * inverse
+    return total
 
 
-def _polynomial(coefficients: list[float], x: Array) -> Array:
-    *rest, total = coefficients
-    for coefficient in reversed(rest):
-        total = total * x + coefficient  # type: ignore[assignment]
-    return total  # type: ignore[return-value]
+def _shifted(a: Array) -> tuple[int, Array]:
+    """The point from which Stirling's series is exact to rounding, and `a` moved up past it."""
+    start = 8 if a.dtype == jnp.float64 else 4
+    return start, jnp.where(a < start, a + start, a)
 
 
 @jax.custom_jvp
 @jax.jit
 def lgamma_gap(a: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
     """`a log(a) - a - lgamma(a)`, which tends to `log(a / 2 pi) / 2`. NaN for a negative `a`."""
-    start, z, terms = _shifted(a)
-    series = _polynomial([b / (n * (n - 1)) for n, b in terms.items()], 1 / (z * z)) / z
+    start, z = _shifted(a)
     rising = math.prod((a + i) / z for i in range(1, start))
-    shift = (a + 1) * jnp.log(a / z) + start + jnp.log(rising)
-    return jnp.log(z / (2 * math.pi)) / 2 - series + jnp.where(a < start, shift, 0)
+    shift = jnp.where(a < start, (a + 1) * jnp.log(a / z) + start + jnp.log(rising), 0)
+    return jnp.log(z * (0.5 / math.pi)) * 0.5 - _series(z, lambda n: n * (n - 1)) + shift
 
 
 @jax.jit
 def digamma_gap(a: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
     """`log(a) - digamma(a)`, the derivative of `lgamma_gap`, which tends to `1 / 2a`."""
-    start, z, terms = _shifted(a)
-    inverse = 1 / z
-    series = _polynomial([b / n for n, b in terms.items()], inverse * inverse)
-    shift = jnp.log(a / z) + sum(1 / (a + i) for i in range(start))
-    return inverse * (0.5 + inverse * series) + jnp.where(a < start, shift, 0)
+    start, z = _shifted(a)
+    shift = jnp.where(a < start, sum(1 / (a + i) for i in range(start)) - jnp.log(z / a), 0)
+    return (0.5 + _series(z, lambda n: n) + z * shift) / z  # Ending in a quotient, it is one kernel.
 
 
 lgamma_gap.defjvps(lambda tangent, _, a: tangent * digamma_gap(a))

@@ -1,6 +1,8 @@
-"""Ways to steer what JAX computes, which survive vmap and grad."""
+"""Ways to steer what JAX computes, which hold under any composition of its transformations."""
 
+import math
 from collections.abc import Callable
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -16,35 +18,43 @@ def everywhere(condition: Bool[Array, "..."]) -> Bool[Array, ""]:
 everywhere.def_vmap(lambda _, __, condition: (everywhere(condition), False))
 
 
+def _first(first: Array, second: Array) -> Array:
+    """`first`, with the axes of both, vmapped ones included. The compiler drops `second`.
+
+    JAX fails on a custom derivative whose value and tangent do not have the same vmapped axes.
+    """
+    return jnp.where(True, first, second)
+
+
 @jax.custom_jvp
 def with_gradient_of(value: Array, stand_in: Array) -> Array:
     """`value`, with the derivatives of `stand_in`, which equals it on paper."""
-    return value
+    return _first(value, stand_in)
 
 
-with_gradient_of.defjvp(lambda primals, tangents: (with_gradient_of(*primals), tangents[1]))
+with_gradient_of.defjvp(lambda primals, tangents: (with_gradient_of(*primals), _first(*tangents[::-1])))
 
 
 @jax.custom_jvp
 def unless_differentiated(shortcut: Array, general: Array) -> Array:
     """`general` where a derivative is taken, and `shortcut` otherwise. The compiler drops the other."""
-    return shortcut
+    return _first(shortcut, general)
 
 
-unless_differentiated.defjvp(lambda primals, tangents: (primals[1], tangents[1]))
+unless_differentiated.defjvp(lambda primals, tangents: (_first(*primals[::-1]), _first(*tangents[::-1])))
 
 
-def recomputed(function: Callable[..., Array]) -> Callable[..., Array]:
-    """The function, with a gradient that stores only its arguments. For a branch or a loop's body."""
-    return jax.checkpoint(function, prevent_cse=False)
-
-
-def in_chunks(function: Callable[[Array], Array], rows: Array, n_chunks: int) -> Array:
-    """`function(rows)`, in at least so many turns along the first axis. A gradient stores no turn's work."""
-    if n_chunks <= 1:
+def in_chunks(function: Callable[[Array], tuple[Array, ...]], rows: Array, size: int) -> tuple[Array, ...]:
+    """`function(rows)`, on `size` entries of the first axis at a time. For constants to every derivative."""
+    if len(rows) <= size:
         return function(rows)
-    n_rows = len(rows)
-    n_chunks = min(range(n_chunks, 2 * n_chunks), key=lambda n: -n_rows % n)
-    padded = jnp.pad(rows, [(0, -n_rows % n_chunks)] + [(0, 0)] * (rows.ndim - 1))
-    results = jax.lax.map(recomputed(function), padded.reshape(n_chunks, -1, *rows.shape[1:]))
-    return results.reshape(-1, *results.shape[2:])[:n_rows]
+
+    def fill(i: Array, results: tuple[Array, ...]) -> tuple[Array, ...]:
+        # Dynamic slices move the last chunk back until it fits, so nothing is padded or copied.
+        chunk = function(jax.lax.dynamic_slice_in_dim(rows, i * size, size))
+        return jax.tree.map(
+            partial(jax.lax.dynamic_update_slice_in_dim, start_index=i * size, axis=0), results, chunk
+        )
+
+    empty = jax.tree.map(jnp.zeros_like, jax.eval_shape(function, rows))
+    return jax.lax.fori_loop(0, math.ceil(len(rows) / size), fill, empty)

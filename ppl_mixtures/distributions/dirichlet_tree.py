@@ -10,8 +10,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from ppl_mixtures.arrays import AnyArray, join
-from ppl_mixtures.distributions import careful, tree_density
-from ppl_mixtures.distributions.careful import Shares
+from ppl_mixtures.distributions import tree_density
 from ppl_mixtures.distributions.continuous import ContinuousFamily
 from ppl_mixtures.distributions.family import positive_vector
 from ppl_mixtures.distributions.mean_precision import concentration_from_logits, concentration_from_mean
@@ -50,25 +49,25 @@ class SimplexFamily(ContinuousFamily):
 
     @jax.jit(static_argnames="trusted")
     def _log_prob_on_simplex(self, value: Array, trusted: bool) -> Array:
-        log_prob = tree_density.log_prob(self.tree, self.branch_concentration, value, closed=trusted)
-        return (
-            log_prob
-            if trusted
-            else jnp.where(
-                sums_to_one(self.tree.layout.masses(value)[..., -1], value.shape[-1]), log_prob, -jnp.inf
-            )
-        )
+        a = self.branch_concentration
+        if trusted:
+            return tree_density.log_prob(self.tree, a, value, total="one")
+        closed = sums_to_one(self.tree.layout.masses(value)[..., -1], value.shape[-1])
+        return jnp.where(closed, tree_density.log_prob(self.tree, a, value, total="nearly one"), -jnp.inf)
 
     @jax.jit
     def _log_prob_from_log(self, log_value: Array) -> Array:
         layout = self.tree.layout
-        inside = sums_to_one(jnp.exp(log_value).sum(-1), layout.n_leaves)
-        shares = Shares.of_logs(layout, jnp.where(inside[..., None], log_value, 0.0))
-        return jnp.where(inside, careful.log_density(layout, self.branch_concentration, shares), -jnp.inf)
+        closed = sums_to_one(jnp.exp(log_value).sum(-1), layout.n_leaves)
+        log_x = jnp.where(closed[..., None], log_value, 0.0)
+        log_b = tree_density.log_shares(layout, log_x, layout.log_masses(log_x))
+        return jnp.where(
+            closed, tree_density.log_prob_from_log(self.tree, self.branch_concentration, log_b), -jnp.inf
+        )
 
     @jax.jit
     def _statistics(self, value: Array) -> Array:
-        return Shares.of(self.tree.layout, value * 1.0).log_b(self.tree.layout)
+        return tree_density.log_shares_of(self.tree.layout, value * 1.0)
 
     def posterior(self, counts: Float[ArrayLike, "*#batch leaves"]) -> "DirichletTree":
         """The law after multinomial `counts`: each branch's concentration gains the counts under it.

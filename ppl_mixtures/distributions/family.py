@@ -14,7 +14,6 @@ from numpyro.distributions.batch_util import promote_batch_shape
 
 from ppl_mixtures.arrays import AnyArray, is_traced
 from ppl_mixtures.blocks import Blocks
-from ppl_mixtures.distributions.careful import blocks_of
 from ppl_mixtures.distributions.parameters import (
     Named,
     as_floats,
@@ -24,6 +23,7 @@ from ppl_mixtures.distributions.parameters import (
     require_positive,
 )
 from ppl_mixtures.distributions.sites import may_fail_at_a_site
+from ppl_mixtures.distributions.tree_density import blocks_of
 from ppl_mixtures.trees import Tree
 
 positive_vector = constraints.independent(constraints.positive, 1)

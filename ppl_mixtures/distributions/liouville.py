@@ -12,8 +12,7 @@ from numpyro.distributions import constraints
 
 from ppl_mixtures.arrays import AnyArray, join, pair, safe_log
 from ppl_mixtures.blocks import Blocks
-from ppl_mixtures.distributions import beta_prime, careful, tree_density
-from ppl_mixtures.distributions.careful import Shares
+from ppl_mixtures.distributions import beta_prime, boundary, tree_density
 from ppl_mixtures.distributions.continuous import ContinuousFamily
 from ppl_mixtures.distributions.dirichlet_tree import DirichletTree
 from ppl_mixtures.distributions.family import positive_vector
@@ -66,17 +65,16 @@ class LiouvilleFamily(ContinuousFamily):
         total = x.sum(-1)
         inside = (total >= 0) & (total < jnp.inf)
         total = jnp.where(inside, total, 1)
-        direction = tree_density.log_prob(self.tree, self.branch_concentration, x)
+        direction = tree_density.log_prob(self.tree, self.branch_concentration, x, total="any")
         return jnp.where(inside, self._with_total(direction, total, safe_log(total)), -jnp.inf)
 
     @jax.jit
     def _log_prob_from_log(self, log_value: Array) -> Array:
         inside = (log_value < jnp.inf).all(-1)
-        shares = Shares.of_logs(
-            self.tree.layout, jnp.where(inside[..., None], log_value, 0) - self._log_units()
-        )
-        direction = careful.log_density(self.tree.layout, self.branch_concentration, shares)
-        log_total = shares.log_masses[..., -1]
+        layout, log_x = self.tree.layout, jnp.where(inside[..., None], log_value, 0) - self._log_units()
+        log_masses = layout.log_masses(log_x)
+        log_b, log_total = tree_density.log_shares(layout, log_x, log_masses), log_masses[..., -1]
+        direction = tree_density.log_prob_from_log(self.tree, self.branch_concentration, log_b)
         return jnp.where(inside, self._with_total(direction, jnp.exp(log_total), log_total), -jnp.inf)
 
     def _with_total(self, direction: Array, total: Array, log_total: Array) -> Array:
@@ -86,14 +84,17 @@ class LiouvilleFamily(ContinuousFamily):
         log_odds = log_total - jnp.log(self.scale)
         size = beta_prime.log_density(self.alpha, self.beta, total / self.scale, log_odds, origin)
         value = direction + size - len(self.tree.leaves) * log_total - self._log_units().sum(-1)
-        root_total = self._tree_blocks.total(self.branch_concentration)[..., -1:]
-        return careful.with_zero_factors(value, origin[..., None], self.alpha[..., None], root_total)
+        root_total = self._tree_blocks.total(self.branch_concentration)[..., -1]
+        at_origin = boundary.verdict(origin * boundary.votes(self.alpha, root_total))
+        return jnp.where(jnp.minimum(value, at_origin) == -jnp.inf, -jnp.inf, value + at_origin)
 
     @jax.jit
     def _statistics(self, value: Array) -> Array:
-        shares = Shares.of(self.tree.layout, self._without_units(value))
-        log_odds = shares.log_masses[..., -1] - jnp.log(self.scale)
-        return join(shares.log_b(self.tree.layout), jax.nn.log_sigmoid(pair(log_odds, -log_odds)))
+        x = self._without_units(value)
+        log_odds = safe_log(x.sum(-1)) - jnp.log(self.scale)
+        return join(
+            tree_density.log_shares_of(self.tree.layout, x), jax.nn.log_sigmoid(pair(log_odds, -log_odds))
+        )
 
     def _log_parts(self, log_b: Array) -> Array:
         log_total = log_b[..., -2] - log_b[..., -1] + jnp.log(self.scale)

@@ -197,20 +197,22 @@ def every_site(data):
 
 
 def by_nuts(key, data):
-    mcmc = MCMC(NUTS(every_site, max_tree_depth=4), num_warmup=150, num_samples=250, progress_bar=False)
+    kernel = NUTS(every_site, max_tree_depth=4)
+    chains = {"num_chains": 2, "chain_method": "vectorized"}
+    mcmc = MCMC(kernel, num_warmup=150, num_samples=150, progress_bar=False, **chains)
     mcmc.run(key, data)
     return mcmc.get_samples()
 
 
 def by_autoguide(key, data):
     guide = autoguide.AutoDiagonalNormal(every_site, init_loc_fn=numpyro.infer.init_to_feasible)
-    svi = SVI(every_site, guide, numpyro.optim.Adam(0.02), Trace_ELBO())
-    params = svi.run(key, 1000, data, progress_bar=False).params
+    svi = SVI(every_site, guide, numpyro.optim.Adam(0.02), Trace_ELBO(num_particles=2))
+    params = svi.run(key, 600, data, progress_bar=False).params
     return guide.sample_posterior(key, params, sample_shape=(500,))
 
 
 @pytest.mark.parametrize("infer", [by_nuts, by_autoguide])
-def test_inference_on_observed_and_latent_sites(infer):
+def test_inference_with_vectorized_chains_and_several_particles(infer):
     data = {name: draws(name)[:100] for name in FAMILIES}
     with jax.enable_x64(True):
         samples = jax.device_get(jax.jit(infer)(KEY, data))
