@@ -10,12 +10,12 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 from ppl_mixtures.arrays import AnyArray
 from ppl_mixtures.blocks import Blocks, centered
 from ppl_mixtures.blocks.sampling import sample_log_proportions
-from ppl_mixtures.distributions.family import Family, compiled_sampler
+from ppl_mixtures.distributions.base import TreeDistribution, compiled_sampler
 from ppl_mixtures.distributions.parameters import require
 from ppl_mixtures.trees.layout import common_ancestors
 
 
-class ContinuousFamily(Family):
+class ContinuousFamily(TreeDistribution):
     """Independent Dirichlet blocks and a Jacobian:
 
         log p(x) = natural_parameters . sufficient_statistics(x) - log_normalizer - sum(log(x))

@@ -11,8 +11,8 @@ from jaxtyping import Array, ArrayLike, Float
 
 from ppl_mixtures.arrays import AnyArray, join
 from ppl_mixtures.distributions import tree_density
+from ppl_mixtures.distributions.base import positive_vector
 from ppl_mixtures.distributions.continuous import ContinuousFamily
-from ppl_mixtures.distributions.family import positive_vector
 from ppl_mixtures.distributions.mean_precision import concentration_from_logits, concentration_from_mean
 from ppl_mixtures.distributions.parameters import (
     Named,

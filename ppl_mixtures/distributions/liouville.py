@@ -13,9 +13,9 @@ from numpyro.distributions import constraints
 from ppl_mixtures.arrays import AnyArray, join, pair, safe_log
 from ppl_mixtures.blocks import Blocks
 from ppl_mixtures.distributions import beta_prime, boundary, tree_density
+from ppl_mixtures.distributions.base import positive_vector
 from ppl_mixtures.distributions.continuous import ContinuousFamily
 from ppl_mixtures.distributions.dirichlet_tree import DirichletTree
-from ppl_mixtures.distributions.family import positive_vector
 from ppl_mixtures.distributions.parameters import (
     Named,
     as_floats,

@@ -12,7 +12,7 @@ from numpyro.distributions import CategoricalLogits, CategoricalProbs, Distribut
 from numpyro.distributions.batch_util import promote_batch_shape
 
 from ppl_mixtures.arrays import AnyArray, is_traced, safe_log
-from ppl_mixtures.distributions.family import Family, compiled_sampler
+from ppl_mixtures.distributions.base import TreeDistribution, compiled_sampler
 from ppl_mixtures.distributions.logsumexp import weighted_logsumexp
 from ppl_mixtures.distributions.parameters import (
     Named,
@@ -65,7 +65,7 @@ class Mixture(Distribution):
 
     def _parameter_batch_shape(self) -> tuple[int, ...]:
         law = self.components
-        batch = law._parameter_batch_shape() if isinstance(law, Family) else law.batch_shape
+        batch = law._parameter_batch_shape() if isinstance(law, TreeDistribution) else law.batch_shape
         return broadcast_shape("Mixture", {"`weights`": self.weights.shape[:-1], "`components`": batch[:-1]})
 
     @constraints.dependent_property
@@ -85,7 +85,7 @@ class Mixture(Distribution):
     def _as_event(self, value: Named) -> AnyArray:
         """The value as an array, with its labels matched to the leaves of the components' tree."""
         inner = self.components
-        while inner is not None and not isinstance(inner, Family):
+        while inner is not None and not isinstance(inner, TreeDistribution):
             wrapped = (getattr(inner, name, None) for name in ("base", "base_dist", "components"))
             inner = next((each for each in wrapped if each is not None), None)
         if inner is None:
@@ -103,7 +103,7 @@ class Mixture(Distribution):
         """The log density. A component with no weight, or no density there, leaves gradients finite."""
         value = self._as_event(value)
         log_prob = _marginal(self.weights, self._component_densities(value))
-        checked = isinstance(self.components, Family) and self._validate_args is not False
+        checked = isinstance(self.components, TreeDistribution) and self._validate_args is not False
         if checked and may_fail_at_a_site(value, log_prob):
             first = self.components.map_batch(lambda array, axis: array.take(0, axis))
             first.check_observed(np.asarray(value))
@@ -130,7 +130,7 @@ class Mixture(Distribution):
             array = jnp.array(array, ndmin=index.ndim)
             return jnp.take_along_axis(array, index, axis, mode="clip").squeeze(axis)
 
-        if isinstance(self.components, Family):
+        if isinstance(self.components, TreeDistribution):
             return self.components.map_batch(chosen).sample(draw_key), [labels]
         every = self.components.expand((*shape, self.mixture_size)).sample(draw_key)
         return chosen(every, self._axis), [labels]
@@ -180,7 +180,7 @@ def _check_components(components: Any, size: int) -> None:
             f"give it a last batch axis of length {size}, one component for each weight."
         )
     totals = np.shape(getattr(components, "total_count", 0))
-    if isinstance(components, Family) and totals[-1:] not in [(), (1,)]:
+    if isinstance(components, TreeDistribution) and totals[-1:] not in [(), (1,)]:
         raise ValueError(
             f"Mixture's `components` has a `total_count` of shape {totals}, whose last axis runs over the "
             "components; for one total a row, pass total_count[..., None]."

@@ -11,8 +11,8 @@ from numpyro.distributions import constraints
 from ppl_mixtures.arrays import AnyArray, is_traced
 from ppl_mixtures.blocks import centered
 from ppl_mixtures.blocks.sampling import sample_multinomial
+from ppl_mixtures.distributions.base import TreeDistribution, compiled_sampler, positive_vector
 from ppl_mixtures.distributions.dirichlet_tree import DirichletTree
-from ppl_mixtures.distributions.family import Family, compiled_sampler, positive_vector
 from ppl_mixtures.distributions.mean_precision import concentration_from_logits, concentration_from_mean
 from ppl_mixtures.distributions.parameters import (
     Named,
@@ -25,7 +25,7 @@ from ppl_mixtures.distributions.parameters import (
 from ppl_mixtures.trees import Tree
 
 
-class DirichletTreeMultinomial(Family):
+class DirichletTreeMultinomial(TreeDistribution):
     """Multinomial counts `y` with Dirichlet-tree probabilities, which are integrated out.
 
     With `y` also for the counts under each branch, and `n` their total:

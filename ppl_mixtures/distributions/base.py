@@ -29,7 +29,7 @@ from ppl_mixtures.trees import Tree
 positive_vector = constraints.independent(constraints.positive, 1)
 
 
-class Family(Distribution):
+class TreeDistribution(Distribution):
     """A law of vectors with one entry for each leaf of `tree`.
 
     A subclass sets its parameters, calls this constructor, and supplies `_log_prob` and `_sample`.
@@ -161,7 +161,7 @@ def _with_rank(array: AnyArray, rank: int) -> AnyArray:
 
 
 @promote_batch_shape.register
-def _promote_batch_shape(law: Family) -> Family:
+def _promote_batch_shape(law: TreeDistribution) -> TreeDistribution:
     law = copy.copy(law)
     law._batch_shape = law._parameter_batch_shape()
     return law
