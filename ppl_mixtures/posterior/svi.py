@@ -1,6 +1,7 @@
 """Stochastic variational inference on the NumPyro model, with the mean-field guide."""
 
 import functools
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +15,7 @@ from ppl_mixtures.posterior.gaussian import Gaussian
 from ppl_mixtures.posterior.mean_field import gamma_draws
 from ppl_mixtures.posterior.mixture import Draws, MixturePosterior
 from ppl_mixtures.posterior.model import conditioned_model
-from ppl_mixtures.posterior.target import Diagnostics
+from ppl_mixtures.posterior.target import Diagnostics, Track
 
 STEPS = 600
 AVERAGED = 300
@@ -63,22 +64,30 @@ def optimize(
         return -Trace_ELBO().loss(jax.random.key(seed), {}, model, guide)
 
     log_shapes = np.log(np.concatenate([value.ravel() for value in shapes.values()]))
-    free = np.r_[PERTURBATION * random.choice([-1, 1], size), log_shapes]
-    momentum, scale, average, mean_bound = 0 * free, 0 * free, 0 * free, 0.0
-    for step in posterior.track(range(STEPS), "Running SVI"):
+
+    def bound_and_gradient(free: np.ndarray) -> tuple[float, np.ndarray]:
         position = gaussian.positions(free[:size])
         means = posterior.point(position)
         log_means = {site: np.log(means[site]) for site in shapes}
         value, (of_means, of_shapes) = jax.device_get(bound(log_means, free[size:], random.integers(2**31)))
-        gradient = np.r_[posterior.chain_rule(position, of_means) @ gaussian.factor, of_shapes]
+        return value, np.r_[posterior.chain_rule(position, of_means) @ gaussian.factor, of_shapes]
+
+    start = np.r_[PERTURBATION * random.choice([-1, 1], size), log_shapes]
+    average, mean_bound = ascend(bound_and_gradient, start, posterior.track)
+    return posterior.point(gaussian.positions(average[:size])), unravel(np.exp(average[size:])), mean_bound
+
+
+def ascend(
+    bound_and_gradient: Callable[[np.ndarray], tuple[float, np.ndarray]], free: np.ndarray, track: Track
+) -> tuple[np.ndarray, float]:
+    """Adam on a noisy bound. Returns the guide's parameters and the bound, averaged over the last steps."""
+    momentum, scale, average, mean_bound = 0 * free, 0 * free, 0 * free, 0.0
+    for step in track(range(STEPS), "Running SVI"):
+        value, gradient = bound_and_gradient(free)
         momentum += max(0.2, 1 / (step + 1)) * (gradient - momentum)
         scale += max(0.02, 1 / (step + 1)) * (gradient**2 - scale)
         rate = FIRST_RATE * (LAST_RATE / FIRST_RATE) ** min(step / (STEPS - AVERAGED), 1)
-        free += rate * momentum / (np.sqrt(scale) + 1e-8)
+        free = free + rate * momentum / (np.sqrt(scale) + 1e-8)
         if step >= STEPS - AVERAGED:
             average, mean_bound = average + free / AVERAGED, mean_bound + value / AVERAGED
-    return (
-        posterior.point(gaussian.positions(average[:size])),
-        unravel(np.exp(average[size:])),
-        float(mean_bound),
-    )
+    return average, float(mean_bound)

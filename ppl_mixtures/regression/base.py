@@ -17,6 +17,7 @@ from ppl_mixtures.aliases import PathLike, Seed, TableLike, TreeLike
 from ppl_mixtures.estimators.settings import is_word, probability, whole_number
 from ppl_mixtures.families.regression_prior import RegressionPrior
 from ppl_mixtures.parallel.threads import worker_threads
+from ppl_mixtures.regression import posterior
 from ppl_mixtures.regression.effects import discoveries, probabilities
 from ppl_mixtures.regression.fit import RegressionResult, fit_regression
 from ppl_mixtures.regression.inputs import Covariates, beside, read_covariates
@@ -57,6 +58,9 @@ class BaseRegression(BaseEstimator):
     ) -> None:
         self.formula, self.precision, self.tree, self.prior = formula, precision, tree, prior
         self.tol, self.max_iter, self.random_state = tol, max_iter, random_state
+
+    to_arviz = posterior.to_arviz
+    cross_check = posterior.cross_check
 
     def fit(self, covariates: Covariates, Y: TableLike) -> Self:
         """Fits the regression.

@@ -59,7 +59,8 @@ class Objective:
 
     def split(self, point: Point) -> Predictors:
         """The two tables of coefficients, as views."""
-        mean, shape = np.split(point, [self.mean.n_coefficients * len(self.likelihood.piece_of_mean)])
+        size = self.mean.n_coefficients * len(self.likelihood.piece_of_mean)
+        mean, shape = point[:size], point[size:]
         return Predictors(mean.reshape(self.mean.n_coefficients, -1), shape.reshape(self.shape.n_terms, -1))
 
     def center(self, coefficients: Coefficients) -> Coefficients:

@@ -77,6 +77,13 @@ class Response:
     def totals(self) -> Float[np.ndarray, " rows"]:
         return self.scaled.sum(1)
 
+    @property
+    def observations(self) -> np.ndarray:
+        """The rows as values of the fitted distribution."""
+        if self.schema.kind == "proportions":
+            return self.values / self.totals[:, None]
+        return self.values.astype(int) if self.schema.kind == "counts" else self.values
+
     @cached_property
     def likelihood(self) -> Likelihood:
         priors = {"concentration": FLAT}  # A regression's prior is on its coefficients.

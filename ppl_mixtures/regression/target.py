@@ -48,7 +48,9 @@ class RegressionPosterior(Target):
         return np.array(values), np.array(gradients)
 
     def monitored(self, positions: Positions) -> Float[np.ndarray, "draws values"]:
-        values = np.array([np.append(point, np.log(scales)) for point, scales in map(self.parameters, positions)])
+        values = np.array(
+            [np.append(point, np.log(scales)) for point, scales in map(self.parameters, positions)]
+        )
         return values[:, np.ptp(values, axis=0) > 0]
 
     def pull_back(self, log_joint: LogJoint, noise: Noise) -> tuple[float, Noise]:

@@ -1,0 +1,81 @@
+"""Stochastic variational inference on the NumPyro model, which shares no likelihood code with the fit."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+from numpyro.distributions import HalfNormal, Normal
+from numpyro.infer.util import log_density
+
+from ppl_mixtures import models
+from ppl_mixtures.posterior.svi import PERTURBATION, ascend
+from ppl_mixtures.posterior.target import Positions
+from ppl_mixtures.regression.objective import Point, Scales
+from ppl_mixtures.regression.response import Response
+from ppl_mixtures.regression.target import LogJoint, RegressionPosterior
+
+
+def sample(
+    posterior: RegressionPosterior, response: Response, n_draws: int, random: np.random.Generator
+) -> Positions:
+    """Draws from the best Normal guide that is independent in the posterior's coordinates."""
+    size = len(posterior.origin)
+
+    def bound_and_gradient(free: np.ndarray) -> tuple[float, np.ndarray]:
+        mean, log_spread = np.split(free, 2)
+        deviation = np.exp(log_spread) * random.normal(size=size)
+        value, gradient = posterior.pull_back(log_joint, mean + deviation)
+        return value + log_spread.sum(), np.r_[gradient, gradient * deviation + 1]
+
+    with jax.enable_x64(True):
+        log_joint = model_log_joint(posterior, response)
+        start = np.r_[PERTURBATION * random.choice([-1, 1], size), np.full(size, -1.0)]
+        free, _ = ascend(bound_and_gradient, start, posterior.track)
+    mean, log_spread = np.split(free, 2)
+    noise = random.normal(size=(n_draws // 2, size))
+    return mean + np.exp(log_spread) * np.vstack([noise, -noise])
+
+
+def model_log_joint(posterior: RegressionPosterior, response: Response) -> LogJoint:
+    """The log density of the model in `ppl_mixtures.models`, on the fit's designs and with its priors."""
+    objective, schema = posterior.objective, response.schema
+    design, n_nodes = objective.mean, objective.nodes.size
+    center = objective.split(objective.prior_mean)
+    spread = objective.split(objective.prior_precision(posterior.scales) ** -0.5)
+    priors = {
+        "coef": Normal(center.mean[: design.n_terms], spread.mean[: design.n_terms]),
+        "precision_coef": Normal(center.shape[:, :n_nodes], spread.shape[:, :n_nodes]),
+        **{f"{g}_scale": HalfNormal(objective.prior.group) for g in range(len(design.sizes))},
+    }
+    if schema.kind == "positive":
+        priors["skew"] = Normal(0.0, objective.prior.skew)
+    model = {
+        "proportions": models.nested_dirichlet_regression,
+        "counts": models.dirichlet_tree_multinomial_regression,
+        "positive": partial(models.inverted_beta_liouville_regression, units=schema.units),
+    }[schema.kind]
+    arguments = {
+        "precision_design": objective.shape.fixed,
+        "groups": {str(g): level for g, level in enumerate(design.levels)},
+        "tree": schema.tree,
+        "priors": priors,
+    }
+
+    @jax.jit
+    @partial(jax.value_and_grad, argnums=(0, 1))
+    def evaluate(point: Array, log_scales: Array) -> Array:
+        mean, shape = objective.split(point)  # type: ignore[arg-type]
+        sites = {"coef": mean[: design.n_terms], "precision_coef": shape[:, :n_nodes], "skew": shape[0, -1]}
+        for g, levels in enumerate(design.groupings):
+            sites |= {f"{g}_intercept": mean[levels], f"{g}_scale": jnp.exp(log_scales[g])}
+        value = log_density(model, (design.fixed, response.values), arguments, sites)[0]
+        # This adds the Jacobian of the logs, and integrates out the intercepts' common shift in each node.
+        return value + ((1 + posterior.n_shifts) * log_scales).sum()
+
+    def log_joint(point: Point, scales: Scales) -> tuple[float, Point, Scales]:
+        value, (by_point, by_scale) = jax.device_get(evaluate(point, np.log(scales)))
+        return float(value), by_point, by_scale
+
+    return log_joint
