@@ -13,7 +13,7 @@ from sklearn.utils import Tags, check_random_state
 
 from ppl_mixtures import storage
 from ppl_mixtures.aliases import PathLike, Seed, TableLike, TreeLike
-from ppl_mixtures.estimators import hierarchies, posterior, saving
+from ppl_mixtures.estimators import hierarchies, posterior, predictive, saving
 from ppl_mixtures.estimators.display import summary_html
 from ppl_mixtures.estimators.fitted import FittedMixture
 from ppl_mixtures.estimators.progress import Progress
@@ -96,6 +96,7 @@ class BaseMixture(FittedMixture, DensityMixin, BaseEstimator, ABC):
     contrasts = hierarchies.contrasts
     to_arviz = posterior.to_arviz
     cross_check = posterior.cross_check
+    predictive_check = predictive.predictive_check
     site_values = posterior.site_values
     init_strategy = posterior.init_strategy
     model_arguments = posterior.model_arguments

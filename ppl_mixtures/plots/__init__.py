@@ -2,6 +2,9 @@
 
 from ppl_mixtures.plots.cross_check import plot_cross_check
 from ppl_mixtures.plots.dendrogram import plot_dendrogram
+from ppl_mixtures.plots.heatmap import plot_heatmap
+from ppl_mixtures.plots.ordination import plot_ordination
+from ppl_mixtures.plots.predictive_check import plot_predictive_check
 from ppl_mixtures.plots.profiles import plot_profiles
 from ppl_mixtures.plots.selection import plot_selection
 from ppl_mixtures.plots.ternary import plot_ternary
@@ -10,6 +13,9 @@ from ppl_mixtures.plots.tree import plot_tree
 __all__ = [
     "plot_cross_check",
     "plot_dendrogram",
+    "plot_heatmap",
+    "plot_ordination",
+    "plot_predictive_check",
     "plot_profiles",
     "plot_selection",
     "plot_ternary",

@@ -4,6 +4,7 @@ from matplotlib.axes import Axes
 from scipy.cluster.hierarchy import dendrogram
 
 from ppl_mixtures.estimators.base import BaseMixture
+from ppl_mixtures.estimators.hierarchies import Linkage, Metric
 from ppl_mixtures.plots.style import component_names, look, new_axes
 
 DISTANCES = {
@@ -17,11 +18,27 @@ def plot_dendrogram(
     fit: BaseMixture,
     n_clusters: int | None = None,
     *,
-    metric: str = "bhattacharyya",
-    method: str = "average",
+    metric: Metric = "bhattacharyya",
+    method: Linkage = "average",
     ax: Axes | None = None,
 ) -> Axes:
-    """The dendrogram of `fit.hierarchy(metric, method)`, with a dashed line where it has `n_clusters`."""
+    """The dendrogram of `fit.hierarchy(metric, method)`, which links the components into clusters.
+
+    Parameters
+    ----------
+    fit : mixture
+        Any of the three, fitted.
+    n_clusters : int, optional
+        Where to cut it, with a dashed line.
+    metric, method
+        As in `hierarchy`.
+    ax : Axes, optional
+        Where to draw. By default on a new figure.
+
+    Returns
+    -------
+    Axes
+    """
     merges, size = fit.hierarchy(metric, method), fit.n_components_
     clusters = fit.component_clusters(n_clusters, metric=metric, method=method)
     ax = new_axes(ax, 6.5, max(2.5, 1 + 0.28 * size))

@@ -1,60 +1,87 @@
 """Each component's typical row."""
 
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from ppl_mixtures.estimators.base import BaseMixture
 from ppl_mixtures.estimators.settings import whole_number
 from ppl_mixtures.families.beta_prime import total_quantile
-from ppl_mixtures.plots.dots import Sites, Values, most_telling, note_omissions, plot_dots
-from ppl_mixtures.plots.style import short
+from ppl_mixtures.plots.dots import Sites, Values, most_telling, omissions, plot_dots
+from ppl_mixtures.plots.names import BranchNames
+from ppl_mixtures.plots.rows import Members, TableOrDraws
 from ppl_mixtures.result import leaf_shares
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 def plot_profiles(
     fit: BaseMixture,
-    X: Any = None,
+    X: TableOrDraws | None = None,
     *,
-    level: float = 0.9,
-    max_parts: int = 30,
+    level: float | None = 0.9,
+    max_parts: int = 20,
     sort: bool = True,
+    taxonomy: "pd.DataFrame | None" = None,
     ax: Axes | None = None,
 ) -> Axes:
     """Each part's mean share of a row in each component, on a log scale.
 
     For positive vectors it is the mean amount in a row of median total, since the plain mean may be infinite.
 
-    Args:
-        X: For intervals: the table that was fitted, or the draws that `to_arviz` made from it.
-        level: The intervals' posterior probability.
-        max_parts: A wider table shows the parts whose shares differ most between components.
-        sort: Whether to put the largest parts first, and not keep the table's order.
+    Parameters
+    ----------
+    fit : mixture
+        Any of the three, fitted.
+    X : table or DataTree, optional
+        The table that was fitted, or the draws that `to_arviz` made from it. It adds posterior intervals,
+        and the observed means as hollow markers.
+    level : float or None, default 0.9
+        The intervals' probability. None leaves them out, and draws nothing from the posterior.
+    max_parts : int, default 20
+        A wider table shows the parts whose shares differ most between components.
+    sort : bool, default True
+        Whether to put the largest parts first, and not keep the table's order.
+    taxonomy : DataFrame, optional
+        A table as `Tree.from_taxonomy` takes it. Each part is then named with its narrowest taxon.
+    ax : Axes, optional
+        Where to draw. By default on a new figure.
+
+    Returns
+    -------
+    Axes
     """
     tree, units = fit.tree_, fit.result_.family.units
+    shares = leaf_shares(tree, fit.result_.parameters["concentration"])
 
-    def shares(sites: Sites) -> Values:
-        return leaf_shares(tree, sites["concentration"])
-
-    def profiles(sites: Sites) -> Values:
+    def fitted(sites: Sites) -> Values:
+        means = leaf_shares(tree, sites["concentration"])
         if units is None:
-            return shares(sites)
-        median = total_quantile(sites, 0.5)
-        return shares(sites) * median[..., None] * units
+            return means
+        return means * total_quantile(sites, 0.5)[..., None] * units
 
-    parts = most_telling(fit, shares(fit.site_values()))[: whole_number("max_parts", max_parts)]
-    parts = parts[np.argsort(-fit.weights_ @ profiles(fit.site_values())[:, parts] if sort else parts)]
-    names = [short(tree.leaves[part]) for part in parts]
-    label = "mean share of the row" if units is None else "mean amount in a row of median total"
-    ax = plot_dots(fit, lambda sites: profiles(sites)[..., parts], names, label, X, level, ax)
-    ax.set_xscale("log")
-    decades = np.ptp(np.log10(ax.get_xlim()))
-    ax.xaxis.set_major_locator(
-        LogLocator(subs=(1,) if decades > 3 else (1, 2, 5) if decades > 0.8 else "all")
+    def observed(members: Members) -> Values:
+        if units is None:
+            return members.mean(lambda x: x / x.sum(1, keepdims=True))
+        totals = members.family.observations(members.values) @ (1 / units)
+        weights = members.weights.T * np.isfinite(totals) + 1e-300
+        medians = [np.quantile(np.nan_to_num(totals), 0.5, weights=w, method="inverted_cdf") for w in weights]
+        return members.mean(lambda x: x / (x @ (1 / units))[:, None]) * np.array(medians)[:, None]
+
+    parts = most_telling(fit, shares)[: whole_number("max_parts", max_parts)]
+    parts = parts[np.argsort(-fit.weights_ @ fitted(fit.site_values())[:, parts] if sort else parts)]
+    ax = plot_dots(
+        fit,
+        X,
+        fitted=lambda sites: fitted(sites)[..., parts],
+        observed=lambda members: observed(members)[:, parts],
+        names=list(map(BranchNames(tree, fit.weights_ @ shares, taxonomy).part, parts)),
+        label="mean share of the row" if units is None else "mean amount in a row of median total",
+        scale="log share" if units is None else "log amount",
+        level=level,
+        ax=ax,
     )
-    ax.xaxis.set_major_formatter(FuncFormatter(lambda x, _: f"{100 * x:g}%" if units is None else f"{x:g}"))
-    ax.xaxis.set_minor_formatter(NullFormatter())
-    note_omissions(ax, fit, len(parts), len(tree.leaves), "parts")
+    ax.set_title(omissions(fit, len(parts), len(tree.leaves), "parts"), fontsize=9)
     return ax

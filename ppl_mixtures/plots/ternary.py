@@ -1,16 +1,18 @@
 """The mixture's density over three groups of parts."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from jaxtyping import Float
 from matplotlib.axes import Axes
+from matplotlib.contour import QuadContourSet
 from matplotlib.patches import Polygon
 from matplotlib.ticker import MaxNLocator
 from scipy.ndimage import gaussian_filter, map_coordinates
 
+from ppl_mixtures.aliases import TableLike
 from ppl_mixtures.estimators.base import BaseMixture
+from ppl_mixtures.plots.rows import shown_rows
 from ppl_mixtures.plots.style import component_names, literal, look, new_axes, short, side_legend
 from ppl_mixtures.trees import Tree
 from ppl_mixtures.trees.matching import match_names
@@ -19,36 +21,49 @@ from ppl_mixtures.trees.names import is_group, listing
 CORNERS = np.array([[0, 0], [1, 0], [0.5, np.sqrt(3) / 2]])
 REGIONS = {0.95: "0.9", 0.8: "0.78", 0.5: "0.62"}
 """The share of the mixture that each shaded region holds, and its grey."""
-N_DRAWS, N_CELLS, MOST_POINTS = 40_000, 200, 3000
+N_DRAWS, N_CELLS = 40_000, 200
 
 Shares = Float[np.ndarray, "rows 3"]
+Groups = Sequence[str | Sequence[str]] | Mapping[str, str | Sequence[str]]
 
 
-def plot_ternary(fit: BaseMixture, groups: Any, X: Any = None, *, ax: Axes | None = None) -> Axes:
+def plot_ternary(
+    fit: BaseMixture, groups: Groups, X: TableLike | None = None, *, ax: Axes | None = None
+) -> Axes:
     """Shades the smallest regions that hold 50%, 80% and 95% of the mixture, in the shares of three groups.
 
     Parts outside the groups are left out. The density is a smoothed histogram of seeded draws from
     `fit.distribution_`, and the triangle closes in on where they lie.
 
-    Args:
-        groups: Three groups, in a list or in a dict by title. Each is a part, a nest, or a list of those.
-        X: Rows to show as dots, coloured by component. Of a long table, 3,000 evenly spaced ones are shown.
+    Parameters
+    ----------
+    fit : mixture
+        Any of the three, fitted.
+    groups : list or dict
+        Three groups, in a list or in a dict by title. Each is a part, a nest, or a list of those.
+    X : table of shape (rows, parts), optional
+        Rows to show as dots, coloured by component. Of a long table, up to 3,000 are shown.
+    ax : Axes, optional
+        Where to draw. By default on a new figure.
+
+    Returns
+    -------
+    Axes
     """
     titles, members = _read_groups(groups, fit.tree_)
     draws, _ = _shares(np.asarray(fit.sample(N_DRAWS, random_state=0)[0]) @ members)
     points, labels = np.empty((0, 3)), np.empty(0, int)
     if X is not None:
-        values = fit.read_table(X, fit.result_.columns).values
-        values = values[:: -(-len(values) // MOST_POINTS)]
-        points, present = _shares(values @ members)
-        labels = fit.predict(values)[present]
+        rows, grouped = shown_rows(fit, X), members.any(1)
+        points, present = _shares(rows.values[:, grouped] @ members[grouped])
+        labels = rows.components[present]
     floor = np.minimum(np.quantile(draws, 0.001, axis=0), points.min(0, initial=1))
     floor = np.maximum(floor - 0.03 * max(1 - floor.sum(), 1e-6), 0)
 
     def place(shares: Shares) -> Float[np.ndarray, "rows 2"]:
         return (shares - floor) / (1 - floor.sum()) @ CORNERS
 
-    ax = new_axes(ax, 7.5, 5.5)
+    ax = new_axes(ax, height=5.2)
     frame = ax.add_patch(Polygon(CORNERS, fill=False, linewidth=1, zorder=3))
     _shade(ax, place(draws)).set_clip_path(frame)
     for share, grey in reversed(REGIONS.items()):
@@ -64,7 +79,7 @@ def plot_ternary(fit: BaseMixture, groups: Any, X: Any = None, *, ax: Axes | Non
     return ax
 
 
-def _read_groups(groups: Any, tree: Tree) -> tuple[list[str], Float[np.ndarray, "leaves 3"]]:
+def _read_groups(groups: Groups, tree: Tree) -> tuple[list[str], Float[np.ndarray, "leaves 3"]]:
     items = list(groups.values() if isinstance(groups, Mapping) else groups) if is_group(groups) else []
     if len(items) != 3:
         raise ValueError(f"groups={groups!r} is not three groups; give three parts, nests or lists of them.")
@@ -94,7 +109,7 @@ def _shares(masses: Shares) -> tuple[Shares, np.ndarray]:
     return masses[present] / masses[present].sum(1, keepdims=True), present
 
 
-def _shade(ax: Axes, xy: Float[np.ndarray, "rows 2"]) -> Any:
+def _shade(ax: Axes, xy: Float[np.ndarray, "rows 2"]) -> QuadContourSet:
     edges = np.linspace(-0.05, 1.05, N_CELLS + 1)
     centres = (edges[:-1] + edges[1:]) / 2
     width = np.clip(N_CELLS * np.sqrt(np.linalg.eigvalsh(np.cov(xy.T))[0].clip(0)) / 6, 0.7, 4)

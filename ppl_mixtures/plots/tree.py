@@ -1,48 +1,94 @@
 """The tree, with each component's branch shares."""
 
-from typing import Any
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import FuncFormatter, NullFormatter
 
 from ppl_mixtures.estimators.base import BaseMixture
 from ppl_mixtures.estimators.settings import whole_number
-from ppl_mixtures.plots.dots import most_telling, note_omissions, plot_dots
-from ppl_mixtures.plots.style import short
-from ppl_mixtures.result import branch_shares
+from ppl_mixtures.plots.dots import Sites, Values, most_telling, omissions, plot_dots
+from ppl_mixtures.plots.names import BranchNames
+from ppl_mixtures.plots.rows import Cells, TableOrDraws
+from ppl_mixtures.result import branch_shares, leaf_shares
 from ppl_mixtures.trees import Tree
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class Line(NamedTuple):
+    """A shown branch, the nearest shown node above it, and the strokes that join them."""
+
+    branch: int
+    above: int
+    strokes: str
 
 
 def plot_tree(
-    fit: BaseMixture, X: Any = None, *, level: float = 0.9, max_branches: int = 36, ax: Axes | None = None
+    fit: BaseMixture,
+    X: TableOrDraws | None = None,
+    *,
+    level: float | None = 0.9,
+    max_branches: int = 24,
+    taxonomy: "pd.DataFrame | None" = None,
+    ax: Axes | None = None,
 ) -> Axes:
-    """The tree as an outline, and beside each branch its mean share of its parent in each component.
+    """The tree as an outline, with each branch's mean share of the nest that it is drawn in.
 
-    Args:
-        X: For intervals: the table that was fitted, or the draws that `to_arviz` made from it.
-        level: The intervals' posterior probability.
-        max_branches: A larger tree shows the branches whose shares differ most between components.
+    A nest that the tree only numbers is named by its taxon, or else by its main parts.
+
+    Parameters
+    ----------
+    fit : mixture
+        Any of the three, fitted.
+    X : table or DataTree, optional
+        The table that was fitted, or the draws that `to_arviz` made from it. It adds posterior intervals,
+        and the observed means as hollow markers.
+    level : float or None, default 0.9
+        The intervals' probability. None leaves them out, and draws nothing from the posterior.
+    max_branches : int, default 24
+        A larger tree shows the branches whose shares differ most between components, and their parents.
+    taxonomy : DataFrame, optional
+        A table as `Tree.from_taxonomy` takes it, from which to name the nests and the parts.
+    ax : Axes, optional
+        Where to draw. By default on a new figure.
+
+    Returns
+    -------
+    Axes
     """
-    tree = fit.tree_
+    tree, units = fit.tree_, fit.result_.family.units
     lines = _outline(tree, _choose_branches(fit, whole_number("max_branches", max_branches)))
-    width = max(map(len, lines.values()))
+    branches, above, _ = map(list, zip(*lines, strict=True))
+    names = BranchNames(tree, fit.weights_ @ leaf_shares(tree, fit.concentration_.to_numpy()), taxonomy)
+    labels = [line.strokes + names.branch(line.branch, line.above) for line in lines]
+
+    def shares_of_above(leaves: np.ndarray) -> np.ndarray:
+        masses = np.concatenate([leaves, tree.layout.masses(leaves)], -1)
+        return masses[..., branches] / masses[..., above]
+
+    def fitted(sites: Sites) -> Values:
+        # The shares down a path are independent, so the mean of this ratio is the ratio of the means.
+        return shares_of_above(leaf_shares(tree, sites["concentration"]))
+
+    def of_rows(values: Cells) -> np.ndarray:
+        return shares_of_above(values if units is None else values / units)
+
     ax = plot_dots(
         fit,
-        lambda sites: branch_shares(tree, sites["concentration"])[..., list(lines)],
-        [line.ljust(width) for line in lines.values()],
-        "mean share of the parent" + ", in the fit's units" * (fit.result_.family.units is not None),
         X,
-        level,
-        ax,
+        fitted=fitted,
+        observed=lambda members: members.mean(of_rows),
+        names=[label.ljust(max(map(len, labels))) for label in labels],
+        label="mean share of the nest above" + ", in the fit's units" * (units is not None),
+        scale="logit share",
+        level=level,
+        ax=ax,
     )
     for label in ax.get_yticklabels():
-        label.set_fontfamily("monospace")
-    ax.set_xscale("logit")
-    ax.locator_params(axis="x", nbins=7)
-    ax.xaxis.set_major_formatter(FuncFormatter(lambda share, _: f"{100 * share:.12g}%"))
-    ax.xaxis.set_minor_formatter(NullFormatter())
-    note_omissions(ax, fit, len(lines), len(tree.branches), "branches", ", with their parents")
+        label.set(fontfamily="monospace", fontsize=7.5)
+    ax.set_title(omissions(fit, len(lines), len(tree.branches), "branches"), fontsize=9)
     return ax
 
 
@@ -58,8 +104,8 @@ def _choose_branches(fit: BaseMixture, count: int) -> set[int]:
     return chosen
 
 
-def _outline(tree: Tree, shown: set[int]) -> dict[int, str]:
-    """The line of each shown branch, from the top. One whose parent is hidden hangs higher, and names it."""
+def _outline(tree: Tree, shown: set[int]) -> list[Line]:
+    """The shown branches from the top. One whose parent is hidden hangs from its nearest shown ancestor."""
     n_leaves, root = len(tree.leaves), len(tree.branches)
     sizes = tree.layout.branch_sums(np.ones(n_leaves))
     parents = [n_leaves + parent for parent in tree.parents]
@@ -70,13 +116,11 @@ def _outline(tree: Tree, shown: set[int]) -> dict[int, str]:
             above = parents[above]
         children[above].append(branch)
 
-    lines, pending = {}, [(child, root, "") for child in reversed(children[root])]
+    lines, pending = [], [(child, root, "") for child in reversed(children[root])]
     while pending:
         branch, above, indent = pending.pop()
-        last, name = branch == children[above][-1], short(tree.branches[branch])
-        name += f" [{sizes[branch]:.0f}]" * (branch >= n_leaves)
-        name += "" if parents[branch] == above else f" in {short(tree.branches[parents[branch]])}"
-        lines[branch] = f"{indent}{'└' if last else '├'} {name}"
+        last = branch == children[above][-1]
+        lines.append(Line(branch, above, f"{indent}{'└' if last else '├'} "))
         pending += [
             (child, branch, indent + ("  " if last else "│ ")) for child in reversed(children[branch])
         ]

@@ -11,12 +11,14 @@ from numpyro.distributions import Distribution
 from scipy.special import stdtrit
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
+from sklearn.utils import check_random_state
 
 from ppl_mixtures import storage
 from ppl_mixtures.aliases import PathLike, Seed, TableLike, TreeLike
 from ppl_mixtures.estimators.settings import is_word, probability, whole_number
 from ppl_mixtures.families.regression_prior import RegressionPrior
 from ppl_mixtures.parallel.threads import worker_threads
+from ppl_mixtures.predictive import PredictiveCheck, check_predictions
 from ppl_mixtures.regression import posterior
 from ppl_mixtures.regression.effects import discoveries, probabilities
 from ppl_mixtures.regression.fit import RegressionResult, fit_regression
@@ -178,6 +180,24 @@ class BaseRegression(BaseEstimator):
     def score(self, covariates: Covariates, Y: TableLike) -> float:
         """The mean of `score_samples` over the rows that are not empty."""
         return float(np.nanmean(self.score_samples(covariates, Y)))
+
+    def predictive_check(
+        self, covariates: Covariates, Y: TableLike, *, n_simulations: int = 100, random_state: Seed = None
+    ) -> PredictiveCheck:
+        """Does the model fit? Compares Y with tables that are simulated at the same covariates.
+
+        It takes `n_simulations` and `random_state`, and reports, as a mixture's `predictive_check` does.
+        """
+        frame, response, _ = self.read(covariates, Y)
+        random = check_random_state(self.random_state if random_state is None else random_state)
+        return check_predictions(
+            lambda rows: (response.values[rows], self.distribution(frame.iloc[rows])),
+            len(frame),
+            self.tree_.leaves,
+            amounts=self.kind == "positive",
+            n_simulations=n_simulations,
+            random=np.random.default_rng(random.randint(2**31)),
+        )
 
     def save(self, path: PathLike) -> None:
         """Writes the fit to one JSON file, which `ppl_mixtures.load` opens without running anything in it."""

@@ -5,10 +5,14 @@ import numpy as np
 import pandas as pd
 import pytest
 from matplotlib.figure import Figure
-from scipy import stats
+from scipy import sparse, special, stats
+from scipy.spatial.distance import pdist
 
 import ppl_mixtures as ppm
 from ppl_mixtures import plots
+from ppl_mixtures.plots.heatmap import GROUP_COLORS
+from ppl_mixtures.plots.names import BranchNames
+from ppl_mixtures.plots.style import RoundTicks, percent
 from ppl_mixtures.plots.ternary import CORNERS
 from tests.simulation import Truth, draw_tree
 
@@ -58,7 +62,7 @@ def test_the_tree_shows_each_share_with_its_posterior_interval(fit, ax):
 def test_a_shortened_tree_keeps_the_branches_that_differ(fit, ax):
     plots.plot_tree(fit, max_branches=3, ax=ax)
     assert names(ax) == ["├ L [2]", "│ └ a", "└ R [2]"]
-    assert ax.get_title().startswith("3 of 9 branches")
+    assert ax.get_title().startswith("The 3 of 9 branches")
 
 
 def test_profiles_are_the_components_means(fit, ax):
@@ -140,3 +144,80 @@ def test_one_component_of_counts(plot, ax):
     counts = pd.DataFrame(np.random.default_rng(0).multinomial(50, X), columns=NAMES)
     plot(ppm.DirichletTreeMultinomialMixture(1, tree=TREE).fit(counts), ax=ax)
     assert "0 (100%)" in names(ax) + ax.get_legend_handles_labels()[1]
+
+
+def test_observed_means_stand_beside_the_fitted_ones(fit, ax):
+    """The rows are changed after the fit, so the two must differ."""
+    rows = X * [1, 1, 1.3, 1, 1, 1]
+    plots.plot_profiles(fit, rows, level=None, ax=ax)
+    shares, weights = rows.div(rows.sum(axis=1), axis=0)[names(ax)], fit.predict_proba(rows)[:, 1]
+    np.testing.assert_allclose(line(ax, "_observed 1").get_xdata(), np.average(shares, 0, weights))
+    assert line(ax, "_observed 1").get_xdata()[2] != pytest.approx(line(ax, "1 (").get_xdata()[2], rel=0.02)
+
+
+def test_a_branch_under_a_hidden_parent_is_a_share_of_the_nest_that_is_shown(ax):
+    tree = ppm.Tree.from_nested([[[NAMES[:2], "c"], "d"], "e", "f"])
+    fit = ppm.NestedDirichletMixture(3, tree=tree, random_state=0).fit(X)
+    plots.plot_tree(fit, X, level=None, max_branches=1, ax=ax)
+    [name] = names(ax)
+    assert "node" not in name
+    np.testing.assert_allclose(line(ax, "0 (").get_xdata(), line(ax, "_observed 0").get_xdata(), rtol=0.03)
+
+
+def test_numbered_nests_are_named_by_their_taxon_or_their_main_parts():
+    tree = ppm.Tree.from_newick("(((o1,o2,o3),o4),((o5,o6),(o7,o8)kept));")
+    mean = np.array([10, 30, 20, 1, 10, 10, 10, 10]) / 101
+    taxonomy = pd.DataFrame(
+        {"phylum": [*"FFFBBBB"], "genus": ["Lacto", "Lacto", "Strep", "Prev", "Prev", "Bact", "Bact"]},
+        tree.leaves[:7],
+    )
+    above = [len(tree.leaves) + parent for parent in tree.parents]
+
+    def nests(taxonomy):
+        names = BranchNames(tree, mean, taxonomy)
+        return [names.branch(nest, above[nest]) for nest in range(8, len(above))]
+
+    assert nests(None) == ["o2 + o3 + 1 more", "o2 + o3 + 2 more", "o5 + o6", "kept [2]", "o5 + o6 + 2 more"]
+    assert nests(taxonomy)[:3] == ["Lacto o2 + Strep o3 + 1 more", "mostly F [4]", "B [2]"]
+    with pytest.raises(ValueError, match="give it a row for each part"):
+        nests(taxonomy.set_axis([*"stuvwxy"]))
+
+
+@pytest.mark.parametrize(("scale", "inverse"), [("log", np.exp), ("logit", special.expit)])
+def test_every_range_gets_several_distinct_ticks(scale, inverse, ax):
+    ax.set_xscale(scale)
+    ax.xaxis.set_major_locator(RoundTicks())
+    for middle, reach in np.random.default_rng(0).uniform([-7, -3], [7, 2], (60, 2)):
+        ax.set_xlim(inverse([middle - np.exp(reach), middle + np.exp(reach)]))
+        assert 3 <= len(set(map(percent, ax.get_xticks()))) == len(ax.get_xticks()) <= 10
+
+
+def test_the_heat_map_holds_the_rows_in_the_order_of_their_components(fit, ax):
+    groups = pd.Series(np.where(X["a"] > 0.2, "rich", NAMES[1]))
+    plots.plot_heatmap(fit, X, groups=groups, standardize=False, ax=ax)
+    cells = pd.DataFrame(ax.images[0].get_array().T, columns=names(ax)[2:])[NAMES]
+    np.testing.assert_allclose(cells.sort_values("a"), X.sort_values("a"))
+    assert (np.diff(fit.predict(cells)) >= 0).all()
+    strip = ax.images[1].get_array()[1]
+    np.testing.assert_array_equal((strip == GROUP_COLORS[1]).all(1), cells["a"] > 0.2)
+    with pytest.raises(ValueError, match="600 different labels"):
+        plots.plot_heatmap(fit, X, groups=range(600))
+
+
+def test_the_ordination_keeps_aitchison_distances_and_outlines_each_cluster(ax):
+    rows = X[NAMES[:3]]
+    fit = ppm.NestedDirichletMixture(2, tree="flat", random_state=0).fit(rows)
+    plots.plot_ordination(fit, rows, ax=ax)
+    points, logs = line(ax, "1 (").get_xydata(), np.log(rows[fit.predict(rows) == 1].to_numpy())
+    np.testing.assert_allclose(pdist(points), pdist(logs - logs.mean(1, keepdims=True)))
+    assert line(ax, "_ellipse 1").get_path().contains_points(points).mean() == pytest.approx(0.8, abs=0.02)
+
+
+@pytest.mark.parametrize("plot", [plots.plot_heatmap, plots.plot_ordination])
+def test_rows_of_sparse_counts_with_an_empty_one(plot, ax):
+    counts = np.random.default_rng(0).multinomial(8, X) * (np.arange(600) > 0)[:, None]
+    fit = ppm.DirichletTreeMultinomialMixture(1, tree="flat").fit(counts[1:])
+    plot(fit, sparse.csr_array(counts), ax=ax)
+    assert 599 in [len(line.get_xdata()) for line in ax.lines] + [
+        image.get_array().shape[1] for image in ax.images
+    ]

@@ -1,0 +1,95 @@
+"""The observed rows that a plot sets beside a fit."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias, Union
+
+import numpy as np
+from jaxtyping import Float, Int
+from numpy.typing import ArrayLike
+
+from ppl_mixtures.aliases import TableLike
+from ppl_mixtures.estimators.base import BaseMixture
+from ppl_mixtures.families.family import Family, Values
+from ppl_mixtures.parallel.chunks import rows_per_chunk, slices
+from ppl_mixtures.tables import per_row
+
+if TYPE_CHECKING:
+    from xarray import DataTree
+
+Cells = Float[np.ndarray, "rows parts"]
+TableOrDraws: TypeAlias = Union[TableLike, "DataTree"]
+
+MOST_ROWS = 3000
+"""Of a longer table, evenly spaced rows are drawn."""
+MOST_GROUPS = 20
+
+
+class Shown(NamedTuple):
+    """The rows that are drawn one by one, with each one's component and known group."""
+
+    values: Cells
+    components: Int[np.ndarray, " rows"]
+    groups: Int[np.ndarray, " rows"] | None
+    group_names: list[str]
+
+
+def shown_rows(fit: BaseMixture, X: TableLike, groups: ArrayLike | None = None) -> Shown:
+    """Dense rows in the fitted order of columns. A missing cell is NaN."""
+    import pandas as pd
+
+    table = fit.read_table(X, fit.result_.columns)
+    every = slice(None, None, -(-table.values.shape[0] // MOST_ROWS))
+    values = table.values[every]
+    cells = fit.result_.family.observations(values) * 1.0
+    filled = (cells > 0).any(1)  # A row without counts has no shares.
+    shown = Shown(cells[filled], fit.result_.labels(values)[filled], None, [])
+    if groups is None:
+        return shown
+    groups = per_row(groups, table, "groups")[every][filled]
+    if groups.ndim > 1:
+        raise ValueError(f"groups has {groups.shape[1]} columns; give one label for each row.")
+    codes, names = pd.factorize(groups, sort=True, use_na_sentinel=False)
+    if len(names) > MOST_GROUPS:
+        raise ValueError(
+            f"groups has {len(names):,} different labels, past the limit of {MOST_GROUPS}; merge some."
+        )
+    return shown._replace(groups=codes, group_names=["unknown" if pd.isna(n) else str(n) for n in names])
+
+
+def shares(values: Cells) -> Cells:
+    """Each cell's share of the measured part of its row."""
+    totals = np.nansum(values, 1, keepdims=True)
+    return values / np.where(totals > 0, totals, 1)
+
+
+class Members(NamedTuple):
+    """The rows that a fit describes, and the weight of each in each component."""
+
+    family: Family
+    values: Values
+    weights: Float[np.ndarray, "rows components"]
+
+    @classmethod
+    def of(cls, fit: BaseMixture, X: TableOrDraws) -> "Members":
+        """Reads a table, or the one that `to_arviz` kept. Outliers that the fit sets aside get no weight."""
+        from xarray import DataTree
+
+        result, weights = fit.result_, np.ones(1)
+        if isinstance(X, DataTree):
+            if "constant_data" in X and "sample_weight" in X["constant_data"]:
+                weights = X["constant_data"]["sample_weight"].to_numpy()
+            observed = X["observed_data"]["x"]
+            X = observed.to_pandas() if result.columns.named else observed.to_numpy()
+        values = fit.read_table(X, result.columns).values
+        weights = weights * ~result.outliers(values)
+        return cls(result.family, values, result.responsibilities(values) * weights[:, None])
+
+    def mean(self, statistic: Callable[[Cells], np.ndarray]) -> Float[np.ndarray, "components lines"]:
+        """Each component's mean of some statistics of a row, over the rows in which they are not NaN."""
+        sums, counts = 0.0, 0.0
+        for run in slices(self.values.shape[0], rows_per_chunk(self.values.shape[1])):
+            with np.errstate(invalid="ignore"):
+                values = statistic(self.family.observations(self.values[run]) * 1.0)
+            sums += self.weights[run].T @ np.nan_to_num(values)
+            counts += self.weights[run].T @ ~np.isnan(values)
+        return sums / np.where(np.asarray(counts) >= 0.5, counts, np.nan)
