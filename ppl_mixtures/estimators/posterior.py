@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Literal, Union, get_args
 
-import jax
 import numpy as np
 from numpy.typing import ArrayLike
 from numpyro.infer import init_to_value
@@ -19,6 +18,7 @@ from ppl_mixtures.estimators.progress import Progress
 from ppl_mixtures.estimators.settings import effective_weights, one_of, read_n_jobs, whole_number
 from ppl_mixtures.fitting.e_step import e_step
 from ppl_mixtures.fitting.rows import Rows
+from ppl_mixtures.parallel.sharding import without_mesh
 from ppl_mixtures.parallel.threads import worker_threads
 from ppl_mixtures.posterior import export, mean_field, nuts, sampling, svi
 from ppl_mixtures.posterior.cross_check import cross_check as compare_methods
@@ -221,7 +221,7 @@ def _posterior(fit: FittedMixture, rows: Rows) -> Iterator[MixturePosterior]:
     with (
         Progress(fit.progress, "Sampling") as progress,
         worker_threads(read_n_jobs(fit.n_jobs)),
-        jax.set_mesh(None),
+        without_mesh(),
     ):
         yield MixturePosterior(rows, fit.result_.parameters, progress.track)
 

@@ -14,7 +14,7 @@ from ppl_mixtures.arrays import AnyArray
 from ppl_mixtures.families.factor import Parameters, Responsibilities, Statistics
 from ppl_mixtures.families.family import Family, Values, Weights
 from ppl_mixtures.parallel.chunks import Positions
-from ppl_mixtures.parallel.sharding import Sharding
+from ppl_mixtures.parallel.sharding import Sharding, without_mesh
 from ppl_mixtures.parallel.threads import in_threads
 
 CACHE_CELLS, MAPPED_CACHE_CELLS = 2**29, 2**26
@@ -120,5 +120,5 @@ class Rows:
 @contextmanager
 def _in_float64() -> Iterator[None]:
     """A chunk is on one device, so any mesh that the caller has set does not apply to it."""
-    with jax.enable_x64(True), jax.default_matmul_precision("highest"), jax.set_mesh(None):
+    with jax.enable_x64(True), jax.default_matmul_precision("highest"), without_mesh():
         yield

@@ -1,7 +1,7 @@
 """Where a table's rows are: in this process, or sharded over the devices of several."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, NamedTuple
 
 import jax
@@ -76,3 +76,8 @@ def local_rows(X: jax.Array) -> np.ndarray:
     if X.ndim != 2 or X.sharding.shard_shape(X.shape)[1] != X.shape[1] or X.is_fully_replicated:
         raise ValueError(f"X has the sharding {X.sharding}; shard it by rows, and keep each row whole.")
     return np.concatenate([shard.data for shard in shards]) if shards else np.zeros((0, X.shape[1]))
+
+
+def without_mesh() -> AbstractContextManager[object]:
+    """Suspends any mesh that the caller has set. Older versions of JAX do not take `set_mesh(None)`."""
+    return jax.set_mesh(jax.sharding.Mesh(np.empty((), object), ()))
