@@ -13,8 +13,8 @@ def cluster(
 ) -> Int[np.ndarray, " rows"]:
     """Each point's cluster. scikit-learn's `KMeans` takes longer to start than this takes on most tables."""
     centres = _seed(points, weights, min(2 * size, len(points)), random)
-    centres, masses, _ = _lloyd(points, weights, centres, steps=3)
-    return _lloyd(points, weights, _merge(centres, masses, size), steps=3)[2]
+    centres, masses, _ = lloyd(points, weights, centres, steps=3)
+    return lloyd(points, weights, _merge(centres, masses, size), steps=3)[2]
 
 
 def _seed(points: Points, weights: Weights, size: int, random: np.random.Generator) -> Centres:
@@ -31,7 +31,7 @@ def _seed(points: Points, weights: Weights, size: int, random: np.random.Generat
     return points[chosen]
 
 
-def _lloyd(
+def lloyd(
     points: Points, weights: Weights, centres: Centres, steps: int
 ) -> tuple[Centres, np.ndarray, np.ndarray]:
     """The centres, their weights and the points' labels, after moving each centre to its points' mean."""

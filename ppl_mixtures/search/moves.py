@@ -119,7 +119,7 @@ def regrow(search: Search, fit: Candidate) -> Iterator[Rival]:
     """A tree that was learned early can hide clusters, so this starts again from k-means on a flat one."""
     size = min(fit.size + 1, search.max_components, len(fit.rows))
     if size > 1 and not search.is_enough(fit) and search.is_first_try("restart", 0):
-        fresh = from_k_means(search, _unstructured(search, fit.rows), size)
+        fresh = from_k_means(search, unstructured(search, fit.rows), size)
         yield Rival(
             "restart", (), run_search(search, relearn(search, fresh), [remove, restructure], record=False)
         )
@@ -132,7 +132,8 @@ def add(search: Search, fit: Candidate) -> Iterator[Rival]:
             yield Rival("add", (), relearn(search, from_k_means(search, fit.rows, size)))
 
 
-def _unstructured(search: Search, rows: Rows) -> Rows:
+def unstructured(search: Search, rows: Rows) -> Rows:
+    """The rows on a flat tree, if the tree is to be learned."""
     tree = rows.family.tree
     return (
         rows.with_family(rows.family.replace(tree=type(tree).flat(tree.leaves)))

@@ -6,20 +6,22 @@ from typing import NamedTuple
 import numpy as np
 
 from ppl_mixtures.blocks.newton import PerComponent
-from ppl_mixtures.families.factor import Parameters, take
+from ppl_mixtures.families.factor import Parameters, Responsibilities, take
 from ppl_mixtures.fitting.e_step import e_step
 from ppl_mixtures.fitting.em import EMResult
 from ppl_mixtures.fitting.initialize import from_responsibilities
 from ppl_mixtures.fitting.rows import Rows
-from ppl_mixtures.search.clusters.joining import Join, clusters_of, find_joins
+from ppl_mixtures.search.clusters.joining import Join, find_clusters
 from ppl_mixtures.search.clusters.outliers import below_floors, find_floors, strays, without
-from ppl_mixtures.search.moves import choose_size
+from ppl_mixtures.search.moves import choose_size, unstructured
 from ppl_mixtures.search.search import Candidate, Search
 from ppl_mixtures.search.structure import relearn
 
 SPARE_COMPONENTS = 5
 """The search stops splitting once so many components, and half of all, only model shape."""
 TRIMMING_ROUNDS = 4
+MOST_DRIFT = 0.1
+"""The share of the rows that a learned tree may take from their clusters."""
 
 
 class Clustering(NamedTuple):
@@ -40,28 +42,41 @@ def only_shape_is_left(fit: Candidate) -> bool:
     """Whether further splits are likely to be joined again."""
     if fit.size <= SPARE_COMPONENTS:
         return False
-    n_clusters = len(clusters_of(find_joins(fit), fit.size))
+    n_clusters = len(find_clusters(fit)[0])
     return fit.size - n_clusters >= max(SPARE_COMPONENTS, n_clusters)
 
 
 def one_for_each_cluster(search: Search, fit: Candidate) -> tuple[Candidate, list[Join]]:
-    """The fit of the clusters, whose rows give the outliers no weight, and the joins that led to it."""
+    """The fit of the clusters, and the joins that led to it."""
     rows, aside = fit.rows, search.aside()
 
-    def note(move: str, components: tuple[int, ...], fit: Candidate) -> None:
-        """The record's lengths are all of the same rows, so these include the outliers."""
-        every = rows.with_family(fit.rows.family)
-        search.note(move, components, search.judge(every, e_step(every, fit.parameters)))
+    def on_all_rows(fit: Candidate) -> Candidate:
+        """The record's lengths must be of the same rows, so they include the outliers."""
+        if fit.rows.count == rows.count:
+            return fit
+        state = e_step(every := rows.with_family(fit.rows.family), fit.parameters)
+        return search.judge(every, state, [state.objective])
 
     if (trimmed := _trim(aside, fit)) is not fit:
         fit = choose_size(aside, trimmed)
-        note("set outliers aside", (), fit)
-    joins = find_joins(fit)
-    if len(clusters := clusters_of(joins, fit.size)) < fit.size:
-        start = from_responsibilities(fit.rows, clusters @ fit.responsibilities)
-        fit = relearn(aside, search.settle(fit.rows, start))
-        note("join", tuple(k for join in joins if join.joined for k in join.components), fit)
-    return fit, joins
+        search.note("set outliers aside", (), on_all_rows(fit))
+    clusters, joins = find_clusters(fit)
+    if len(clusters) < fit.size:
+        fit = _fit_clusters(aside, fit.rows, clusters)
+        search.note("join", tuple(k for join in joins if join.joined for k in join.components), on_all_rows(fit))
+    return on_all_rows(fit), joins
+
+
+def _fit_clusters(search: Search, rows: Rows, clusters: Responsibilities) -> Candidate:
+    """The tree that suited the components is learned anew, unless the new one draws rows out of their clusters."""
+
+    def loyalty(fit: Candidate) -> float:
+        return rows.weights @ (fit.responsibilities * clusters).sum(0) / rows.count
+
+    rows = unstructured(search, rows)
+    plain = search.settle(rows, from_responsibilities(rows, clusters))
+    learned = relearn(search, plain)
+    return learned if loyalty(learned) > loyalty(plain) - MOST_DRIFT else plain
 
 
 def fit_without_outliers(

@@ -1,14 +1,53 @@
-"""How briefly one flexible distribution states a cluster: a multivariate t, in logs or log-ratios."""
+"""Whether one flexible distribution, a multivariate t, states some rows as briefly as their components do."""
 
 import math
 
 import numpy as np
-from scipy.special import gammaln
+from scipy.special import gammaln, logsumexp
 
+from ppl_mixtures.families import Compositions, Counts
 from ppl_mixtures.families.family import Points, Weights
+from ppl_mixtures.search.search import Candidate
 
 FREEDOMS = np.array([3.0, 5.0, 10.0, 30.0, 300.0])
 STEPS = 6
+JUDGED_ROWS = 2000
+"""A group counts as at most so many rows. With enough, any flaw of the t would decide against it."""
+
+
+class Contest:
+    """Sets one multivariate t against some components, on rows whose zeros and counts have been resolved."""
+
+    def __init__(self, fit: Candidate) -> None:
+        family, self.fit = fit.rows.family, fit
+        dense = Compositions(family.tree, family.priors) if isinstance(family, Counts) else family.uncensored
+        x = fit.completed.family.latent_rows(fit.completed.values, fit.parameters, fit.responsibilities)
+        self.logs, self.is_composition = np.log(x), family.units is None
+        self.centred_logs = self.logs - self.is_composition * self.logs.mean(1, keepdims=True)
+        # Without `log_base`, these are the densities of the logs or log-ratios.
+        statistics = dense.statistics(x if self.is_composition else x * family.units)
+        kernel, constant, _ = dense.score(fit.parameters, statistics)
+        self.log_densities = kernel + constant[:, None]
+        self.n_parameters = (dense.n_parameters(fit.parameters) + 1) / fit.size
+
+    def saving(self, components: tuple[int, ...]) -> float:
+        """Half the components' BIC on their rows, less that of the t."""
+        members = list(components)
+        shares = self.fit.responsibilities[members].sum(0)
+        held = np.flatnonzero((shares > 0.01) & (self.fit.rows.weights > 0))
+        weights = (shares * self.fit.rows.weights)[held]
+        if (n := min(weights.sum(), JUDGED_ROWS)) < 2:
+            return 0.0
+        weights *= n / weights.sum()
+
+        mixing = self.fit.parameters["weights"][members]
+        joint = self.log_densities[np.ix_(members, held)] + np.log(mixing / mixing.sum())[:, None]
+        length = (len(members) * self.n_parameters - 1) * math.log(n) / 2 - weights @ logsumexp(joint, 0)
+        points = self.logs[held]
+        if self.is_composition:  # Ratios to the steadiest part are the least correlated.
+            steadiest = self.centred_logs[held].var(0).argmin()
+            points = np.delete(points - points[:, [steadiest]], steadiest, 1)
+        return float(length - single_length(points, weights))
 
 
 def single_length(points: Points, weights: Weights) -> float:

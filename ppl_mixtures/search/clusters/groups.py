@@ -1,0 +1,59 @@
+"""Groups of components, built by joining the pair with the shallowest valley again and again."""
+
+import math
+from collections.abc import Callable, Iterator
+from itertools import combinations
+from typing import NamedTuple
+
+import numpy as np
+from sklearn.utils.extmath import randomized_svd
+
+from ppl_mixtures.families.factor import Responsibilities
+from ppl_mixtures.families.family import Points
+from ppl_mixtures.search.clusters.valleys import valley
+
+MOST_AXES = 30
+"""Valleys are sought along so many principal axes."""
+
+
+class Group(NamedTuple):
+    """Components, with the two groups that they were joined from and the valley between those."""
+
+    components: tuple[int, ...]
+    valley: float = math.inf
+    sides: tuple["Group", ...] = ()
+
+
+Grouping = dict[Group, np.ndarray]
+"""Each group, with its weight for every row."""
+
+
+def agglomerate(
+    points: Points,
+    weights: Responsibilities,
+    depth: float,
+    regroup: Callable[[Grouping], Grouping] | None = None,
+) -> Iterator[Grouping]:
+    """The components, and then the groups after each join, until every valley is as low as `depth`.
+
+    `regroup` may move rows between the groups after each join.
+    """
+    if points.shape[1] > MOST_AXES:
+        scores, lengths, _ = randomized_svd(points, MOST_AXES, n_iter=2, random_state=0)
+        points = scores * lengths
+    points = np.ascontiguousarray(points)
+    groups = {Group((component,)): each for component, each in enumerate(weights)}
+    valleys: dict[tuple[Group, Group], float] = {}
+    while True:
+        yield groups
+        valleys = {
+            (a, b): valleys[a, b] if (a, b) in valleys else valley(points, groups[a], groups[b])
+            for a, b in combinations(groups, 2)
+        }
+        if not valleys or valleys[pair := max(valleys, key=valleys.__getitem__)] <= depth:
+            return
+        union = Group(tuple(sorted(pair[0].components + pair[1].components)), valleys[pair], pair)
+        others = {group: each for group, each in groups.items() if group not in pair}
+        groups = others | {union: groups[pair[0]] + groups[pair[1]]}
+        if regroup:
+            groups, valleys = regroup(groups), {}
