@@ -12,14 +12,8 @@ from sklearn.metrics import adjusted_rand_score
 
 import ppl_mixtures as ppm
 from benchmarks.report import print_table
-from tests.shapes import KINDS, SHAPES, overlapping, shaped, spoiled
+from tests.shapes import ESTIMATORS, KINDS, SHAPES, overlapping, shaped, spoiled
 from tests.simulation import separated
-
-ESTIMATORS = {
-    "shares": ppm.NestedDirichletMixture,
-    "amounts": ppm.InvertedBetaLiouvilleMixture,
-    "counts": ppm.DirichletTreeMultinomialMixture,
-}
 
 
 def fit(kind, x, seed, size="auto"):

@@ -1,12 +1,19 @@
-"""Clusters whose shapes no component has, drawn with NumPy alone."""
+"""Clusters whose shapes no component has, components that overlap, and outliers."""
 
 import numpy as np
 from scipy import stats
 from scipy.special import softmax
 from sklearn.metrics import adjusted_rand_score
 
+import ppl_mixtures as ppm
+
 SHAPES = ("correlated", "skewed", "heavy-tailed")
-KINDS = ("shares", "amounts", "counts")
+ESTIMATORS = {
+    "shares": ppm.NestedDirichletMixture,
+    "amounts": ppm.InvertedBetaLiouvilleMixture,
+    "counts": ppm.DirichletTreeMultinomialMixture,
+}
+KINDS = tuple(ESTIMATORS)
 
 
 def noise(shape, n_rows, n_parts, random):

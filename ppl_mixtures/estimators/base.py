@@ -13,7 +13,7 @@ from sklearn.utils import Tags, check_random_state
 
 from ppl_mixtures import storage
 from ppl_mixtures.aliases import PathLike, Seed, TableLike, TreeLike
-from ppl_mixtures.estimators import hierarchies, posterior, predictive, saving
+from ppl_mixtures.estimators import hierarchies, posterior, predictive, saving, sizes
 from ppl_mixtures.estimators.display import summary_html
 from ppl_mixtures.estimators.fitted import FittedMixture
 from ppl_mixtures.estimators.progress import Progress
@@ -94,6 +94,7 @@ class BaseMixture(FittedMixture, DensityMixin, BaseEstimator, ABC):
     component_clusters = hierarchies.component_clusters
     cut = hierarchies.cut
     contrasts = hierarchies.contrasts
+    compare_sizes = sizes.compare_sizes
     to_arviz = posterior.to_arviz
     cross_check = posterior.cross_check
     predictive_check = predictive.predictive_check
@@ -263,16 +264,16 @@ class BaseMixture(FittedMixture, DensityMixin, BaseEstimator, ABC):
             concerns.append(f"The search did not converge in {search.n_steps} steps; raise max_iter.")
         if plan.size is None and self.n_components_ >= self.max_components > 1:
             concerns.append(f"The search stopped at max_components={self.max_components}; raise it to go on.")
-        sizes, tree = self.result_.summary.n_rows * self.weights_, self.tree_
-        for component in np.flatnonzero(collapsed | (sizes < 1)):
+        counts, tree = self.result_.summary.n_rows * self.weights_, self.tree_
+        for component in np.flatnonzero(collapsed | (counts < 1)):
             totals = np.bincount(tree.parents, self.result_.parameters["concentration"][component])
             tied = [
                 name
                 for name, parent in zip(tree.branches, tree.parents, strict=True)
-                if totals[parent] > 1e6 * sizes[component]
+                if totals[parent] > 1e6 * counts[component]
             ]
             concerns.append(
-                f"Component {component} has collapsed onto {sizes[component]:.1f} rows"
+                f"Component {component} has collapsed onto {counts[component]:.1f} rows"
                 + int(collapsed[component]) * f" that agree exactly in {tied[:8] or 'their total'}"
                 + ", so its density means little; drop repeated rows, outliers or constant columns, or use "
                 "fewer components."

@@ -49,8 +49,10 @@ def _components(fit: FittedMixture) -> str:
 
 
 def _clustering(fit: FittedMixture) -> str:
-    """What "auto" set aside and joined."""
+    """Doubt about the size, and what "auto" set aside and joined."""
     html = ""
+    if close := fit.close_sizes_:
+        html += f"<p>About as good: {' or '.join(map(str, close))} components.</p>"
     if fit.n_outliers_:
         html += f"<p>Set aside {_counted(fit.n_outliers_, 'gross outlier')}: see <code>is_outlier</code>.</p>"
     if joins := fit.result_.clustering.joins:

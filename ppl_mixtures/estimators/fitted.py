@@ -16,7 +16,7 @@ from ppl_mixtures.estimators.settings import whole_number
 from ppl_mixtures.result import FitResult
 from ppl_mixtures.search.clusters.joining import Join
 from ppl_mixtures.search.criteria import tree_length, units_length
-from ppl_mixtures.search.search import Move
+from ppl_mixtures.search.search import EVIDENCE, Move
 from ppl_mixtures.tables import Columns, Table, read_table, read_weights
 from ppl_mixtures.trees import Tree
 
@@ -158,6 +158,7 @@ class FittedMixture:
         """The best value of the criterion, in nats, for each number of components tried.
 
         "auto" may end at a size that is not the lowest. `selection_.attrs["joins"]` then says why, in words.
+        `compare_sizes` adds each size's held-out density.
         """
         lengths = self.moves_.groupby("n_components")["length"].min()
         if len(lengths):
@@ -166,8 +167,22 @@ class FittedMixture:
         return lengths
 
     @property
+    def close_sizes_(self) -> list[int]:
+        """The neighbouring numbers of components that are about as good as the one that was chosen.
+
+        The criterion came within 3 nats of choosing them, or a verdict in `joins_` was narrow.
+        """
+        size, joins = self.n_components_, self.result_.clustering.joins
+        close = {size + 1 if join.joined else size - 1 for join in joins if join.is_close}
+        if not any(join.joined for join in joins):
+            scores = {other: length + EVIDENCE * other for other, length in self.selection_.items()}
+            neighbours = scores.keys() & {size - 1, size + 1}
+            close |= {other for other in neighbours if abs(scores[other] - scores[size]) < EVIDENCE}
+        return sorted(close)
+
+    @property
     def joins_(self) -> "pd.DataFrame":
-        """Each group of the search's components that had no valley within it, and whether "auto" joined it.
+        """Each group of the search's components that had no clear valley, and whether "auto" joined it.
 
         `weight` is its share of the rows. `valley` is the density between its two sides, over the least that
         one cluster could have there. `saving` is the nats by which one multivariate t states it more briefly.
@@ -180,7 +195,7 @@ class FittedMixture:
 
     @property
     def n_outliers_(self) -> int:
-        """How many gross outliers "auto" set aside. They count in `log_likelihood_`, but shape no parameter."""
+        """How many gross outliers "auto" set aside. They count in `log_likelihood_` all the same."""
         return round(self.result_.clustering.n_outliers)
 
     @property

@@ -145,7 +145,7 @@ class NestedDirichletMixture(ContinuousMixture):
         Figures for all the fitted rows. The criteria include `tree_length_` and `units_length_`.
     converged_, history_, n_iter_
         Whether the final run met `tol`, and its objective at each step.
-    selection_, moves_
+    selection_, moves_, joins_, close_sizes_, n_outliers_
         The best criterion for each number of components, and every move that the search tried.
     n_features_in_, feature_names_in_, n_zeros_
         The number of columns, their names, and the number of zeros.
@@ -242,7 +242,7 @@ class InvertedBetaLiouvilleMixture(ContinuousMixture):
         Figures for all the fitted rows. The criteria include `tree_length_` and `units_length_`.
     converged_, history_, n_iter_
         Whether the final run met `tol`, and its objective at each step.
-    selection_, moves_
+    selection_, moves_, joins_, close_sizes_, n_outliers_
         The best criterion for each number of components, and every move that the search tried.
     n_features_in_, feature_names_in_, n_zeros_
         The number of columns, their names, and the number of zeros.

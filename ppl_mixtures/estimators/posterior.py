@@ -69,7 +69,7 @@ def cross_check(
     ValueError
         If the fit has no prior, or a component has too few rows or identical ones.
     """
-    with _posterior(self, _read_rows(self, X, sample_weight)[0]) as posterior:
+    with _posterior(self, _without_outliers(self, *_read_rows(self, X, sample_weight))[0]) as posterior:
         return compare_methods(posterior, self.result_.parameters, nuts, _generator(self, random_state))
 
 
@@ -136,6 +136,7 @@ def to_arviz(
     export.refuse_huge("draws", draws * self.result_.family.n_parameters(self.result_.parameters))
     rows, labels = _read_rows(self, X, sample_weight)
     _require_fitted_rows(self, rows)
+    rows, labels = _without_outliers(self, rows, labels)
     n_terms, n_cells = bool(log_likelihood) * draws * len(rows), n_tables * math.prod(rows.values.shape)
     export.refuse_huge("log likelihood", n_terms, ", or pass log_likelihood=False")
     export.refuse_huge("predictive draws", n_cells, ", or pass predictive_draws=0")
@@ -249,6 +250,14 @@ def _read_rows(fit: FittedMixture, X: TableLike, sample_weight: ArrayLike | None
         return rows, positions
     labels = table.index[positions].to_numpy()
     return rows, labels if labels.dtype != object else np.array([str(label) for label in labels])
+
+
+def _without_outliers(fit: FittedMixture, rows: Rows, labels: np.ndarray) -> tuple[Rows, np.ndarray]:
+    """The rows that "auto" set aside did not shape the fit, so they do not shape its posterior."""
+    if not fit.n_outliers_:
+        return rows, labels
+    kept = np.flatnonzero(~fit.result_.outliers(rows.values))
+    return rows.subset(kept, rows.weights[kept]), labels[kept]
 
 
 def _require_fitted_rows(fit: FittedMixture, rows: Rows) -> None:

@@ -63,12 +63,14 @@ def one_for_each_cluster(search: Search, fit: Candidate) -> tuple[Candidate, lis
     clusters, joins = find_clusters(fit)
     if len(clusters) < fit.size:
         fit = _fit_clusters(aside, fit.rows, clusters)
-        search.note("join", tuple(k for join in joins if join.joined for k in join.components), on_all_rows(fit))
+        search.note(
+            "join", tuple(k for join in joins if join.joined for k in join.components), on_all_rows(fit)
+        )
     return on_all_rows(fit), joins
 
 
 def _fit_clusters(search: Search, rows: Rows, clusters: Responsibilities) -> Candidate:
-    """The tree that suited the components is learned anew, unless the new one draws rows out of their clusters."""
+    """The tree is learned anew, and kept unless it draws rows out of their clusters."""
 
     def loyalty(fit: Candidate) -> float:
         return rows.weights @ (fit.responsibilities * clusters).sum(0) / rows.count

@@ -54,8 +54,8 @@ class Join(NamedTuple):
     def explain(self) -> str:
         """The verdict and its reason, in a sentence."""
         if self.saving is None:
-            reason = f"no deep valley parts them, {'and they hold little' if self.joined else 'but they hold much'}"
-            reason += " of the table's contrast"
+            how_much = "and they hold little" if self.joined else "but they hold much"
+            reason = f"no deep valley parts them, {how_much} of the table's contrast"
         elif self.joined:
             reason = f"no valley parts them, and one multivariate t is {self.saving:,.0f} nats shorter"
         elif self.saving < 0:
@@ -82,7 +82,9 @@ def is_mostly_zeros(rows: Rows) -> bool:
 
 def _by_shape(fit: Candidate) -> tuple[Responsibilities, list[Join]]:
     contest, weights = Contest(fit), fit.responsibilities * fit.rows.weights
-    steps = list(agglomerate(standard_scores(contest.centred_logs.T, fit.rows.weights), weights, SHALLOW - MARGIN))
+    steps = list(
+        agglomerate(standard_scores(contest.centred_logs.T, fit.rows.weights), weights, SHALLOW - MARGIN)
+    )
     clear = list(takewhile(lambda groups: min(group.valley for group in groups) > SHALLOW, steps))
 
     clusters, joins, pending = [], [], list(clear[-1])
