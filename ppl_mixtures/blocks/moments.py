@@ -25,4 +25,4 @@ def fit_blocks(
     """The mode for `n` rows, from the sums of their proportions, of the squares of these, and of their logs."""
     mean = sums / n[:, None]
     guess = match_moments(blocks, mean, squares / n[:, None] - mean**2)
-    return mode(blocks, n, logs, prior, np.maximum(guess, MIN_CONCENTRATION))
+    return mode(blocks, n, logs, prior, np.maximum(guess, MIN_CONCENTRATION), tolerance=0.01)

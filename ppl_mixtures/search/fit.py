@@ -29,8 +29,7 @@ from ppl_mixtures.search.rare import add_rare_clusters
 from ppl_mixtures.search.rounding import Grid
 from ppl_mixtures.search.sample import draw_sample, without_copies
 from ppl_mixtures.search.search import Candidate, Search, run_search
-from ppl_mixtures.search.structure import restructure
-from ppl_mixtures.search.units import first_units
+from ppl_mixtures.search.structure import restructure, unstructured
 
 SAMPLE_ROWS = 20_000
 """The most rows that a search reads."""
@@ -71,14 +70,9 @@ def fit_mixture(search: Search, plan: Plan, rows: Rows) -> Outcome:
     if not (plan.size or rows.family.is_discrete):
         sample = without_copies(sample)
         search.grid = Grid.of(sample.values, sample.weights)
-    family = rows.family
-    if search.learned.units:
-        family = family.replace(units=first_units(sample.values, sample.weights))
     if plan.seeks_clusters:
         search.is_enough = only_shape_is_left
-    best = _search(
-        search, plan, sample.with_family(family.with_default_priors(sample.values, sample.weights))
-    )
+    best = _search(search, plan, sample.with_family(unstructured(search, sample)))
 
     rows, joins = rows.with_family(best.rows.family), []
     if n_rows > size and plan.size is None and plan.method != "closed_form":

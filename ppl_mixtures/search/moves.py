@@ -1,6 +1,7 @@
 """The moves over components, and the lists of moves that make up each kind of search."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -9,27 +10,29 @@ from ppl_mixtures.fitting.rows import Rows
 from ppl_mixtures.search.cuts import CUTS, Cut
 from ppl_mixtures.search.proposals import Change, apply, propose_removals, propose_splits
 from ppl_mixtures.search.search import Candidate, Rival, Search, run_search
-from ppl_mixtures.search.structure import relearn, restructure, untangle
+from ppl_mixtures.search.structure import relearn, relearn_units, restructure, unstructured, untangle
 
 CHANCE_GAIN = 1.5
 """In nats a parameter, more than a split of a true component gains, even the best of many."""
 PROMISING = 0.7
 """The share of its cost that a split must gain at once. It gains more when the other components adapt."""
-AMPLE_ROWS = 10
-"""With so many rows for each parameter, no row bends its component enough to be held there."""
+AMPLE_ROWS = 5000
+"""With so many rows, restarts cost much and seldom find a better optimum."""
 JITTER = 0.1
 
 
 def choose_size(search: Search, fit: Candidate) -> Candidate:
     """Splits, merges and deletes components, and learns the tree and the units, while the score falls."""
     return run_search(
-        search, fit, [restructure, split, remove, split_and_refit, remove_and_refit, temper, untangle, regrow]
+        search,
+        fit,
+        [restructure, split, remove, exchange, remove_and_refit, untangle, partial(restart, more=1)],
     )
 
 
 def keep_size(search: Search, fit: Candidate, *, record: bool = True) -> Candidate:
     """Looks for a better optimum, tree and units with the same number of components."""
-    return run_search(search, fit, [restructure, exchange, temper, untangle], record=record)
+    return run_search(search, fit, [restructure, exchange, untangle, restart], record=record)
 
 
 def from_k_means(search: Search, rows: Rows, size: int, attempt: int = 0) -> Candidate:
@@ -60,21 +63,11 @@ def remove(search: Search, fit: Candidate) -> Iterator[Rival]:
     )
 
 
-def split_and_refit(search: Search, fit: Candidate) -> Iterator[Rival]:
-    """A split may pay only once the tree no longer stands in for it."""
-    if not search.is_enough(fit):
-        yield from _refit(search, fit, fit.size + 1, "split and refit")
-
-
 def remove_and_refit(search: Search, fit: Candidate) -> Iterator[Rival]:
-    """Two components may be standing in for a nest."""
-    yield from _refit(search, fit, fit.size - 1, "merge and refit")
-
-
-def _refit(search: Search, fit: Candidate, size: int, move: str) -> Iterator[Rival]:
-    rival = search.best_of_size.get(size)
-    if any(search.learned) and rival and search.is_first_try(move, size):
-        yield Rival(move, (), run_search(search, rival, [temper, restructure], record=False))
+    """Two components may be standing in for a nest, so a smaller fit gets a tree and units of its own."""
+    smaller = search.best_of_size.get(fit.size - 1)
+    if smaller and any(search.learned) and search.is_first_try("merge and refit", smaller.size):
+        yield Rival("merge and refit", (), relearn(search, smaller))
 
 
 def exchange(search: Search, fit: Candidate) -> Iterator[Rival]:
@@ -90,13 +83,6 @@ def exchange(search: Search, fit: Candidate) -> Iterator[Rival]:
         for removal in [each for each in propose_removals(larger) if not halves >= set(each.components)][:1]:
             rival = search.settle(fit.rows, apply(larger.parameters, [removal]), against=fit)
             yield Rival(f"split and {_name(removal)}", proposal.components + removal.components, rival)
-
-
-def temper(search: Search, fit: Candidate) -> Iterator[Rival]:
-    """Frees rows that stay in a component only because they have pulled it, by softer responsibilities."""
-    if fit.size > 1 and fit.rows.count < AMPLE_ROWS * fit.rows.family.n_parameters(fit.parameters):
-        softened = search.settle(fit.rows, fit.parameters, temperature=0.5)
-        yield Rival("temper", (), search.settle(fit.rows, softened.parameters, against=fit))
 
 
 def anneal(search: Search, fit: Candidate, schedule: Sequence[float]) -> Iterator[Rival]:
@@ -115,14 +101,19 @@ def anneal(search: Search, fit: Candidate, schedule: Sequence[float]) -> Iterato
         yield Rival("anneal", (), annealed)
 
 
-def regrow(search: Search, fit: Candidate) -> Iterator[Rival]:
-    """A tree that was learned early can hide clusters, so this starts again from k-means on a flat one."""
-    size = min(fit.size + 1, search.max_components, len(fit.rows))
-    if size > 1 and not search.is_enough(fit) and search.is_first_try("restart", 0):
-        fresh = from_k_means(search, unstructured(search, fit.rows), size)
-        yield Rival(
-            "restart", (), run_search(search, relearn(search, fresh), [remove, restructure], record=False)
+def restart(search: Search, fit: Candidate, more: int = 0) -> Iterator[Rival]:
+    """A tree or units that were learned early can hide clusters, so this finds them afresh without either.
+
+    It starts with `more` components than the fit has, and then removes those that do not pay.
+    """
+    size = min(fit.size + 1, search.max_components, len(fit.rows)) if more else fit.size
+    is_new = size > 1 and (more or any(search.learned)) and search.is_first_try("restart", more)
+    if is_new and len(fit.rows) < AMPLE_ROWS and not search.is_enough(fit):
+        start = from_k_means(
+            search, fit.rows.with_family(unstructured(search, fit.rows)), size, attempt=1 - more
         )
+        flat = run_search(search, start, [relearn_units, exchange], record=False)
+        yield Rival("restart", (), run_search(search, flat, [restructure, *[remove] * more], record=False))
 
 
 def add(search: Search, fit: Candidate) -> Iterator[Rival]:
@@ -130,16 +121,6 @@ def add(search: Search, fit: Candidate) -> Iterator[Rival]:
     for size in range(fit.size + 1, min(fit.size + 2, search.max_components, len(fit.rows)) + 1):
         if not search.is_enough(fit) and search.is_first_try("add", size):
             yield Rival("add", (), relearn(search, from_k_means(search, fit.rows, size)))
-
-
-def unstructured(search: Search, rows: Rows) -> Rows:
-    """The rows on a flat tree, if the tree is to be learned."""
-    tree = rows.family.tree
-    return (
-        rows.with_family(rows.family.replace(tree=type(tree).flat(tree.leaves)))
-        if search.learned.tree
-        else rows
-    )
 
 
 def _cost_of_component(fit: Candidate) -> float:

@@ -1,6 +1,5 @@
 """Finds clusters that are too rare to have been in the search's sample, among the rows that score worst."""
 
-
 import numpy as np
 from scipy import sparse
 

@@ -6,34 +6,59 @@ from functools import partial
 import numpy as np
 
 from ppl_mixtures.blocks.priors import GammaPrior
+from ppl_mixtures.families import Family
 from ppl_mixtures.fitting.initialize import from_responsibilities
+from ppl_mixtures.fitting.rows import Rows
 from ppl_mixtures.search.search import Candidate, Rival, Search, run_search
 from ppl_mixtures.search.tree_search import joined_tree, learn_tree
-from ppl_mixtures.search.units import learn_units
+from ppl_mixtures.search.units import first_units, learn_units
 from ppl_mixtures.trees import Tree
 
 TreeFinder = Callable[[np.ndarray, np.ndarray, GammaPrior, Tree], Tree]
 
-FEW_COLUMNS = 32
-"""With more, a tree that needs no units is seldom better than the current one, and costs much more."""
+FEW_COLUMNS = 40
+"""With more, trees cost so much to build that few are."""
+
+
+def unstructured(search: Search, rows: Rows) -> Family:
+    """The family that a search starts from: a flat tree and a guess at the units, unless these are given."""
+    family = rows.family
+    if search.learned.tree:
+        family = family.replace(tree=Tree.flat(family.tree.leaves))
+    if search.learned.units:
+        family = family.replace(units=first_units(rows.values, rows.weights))
+    return family.with_default_priors(rows.values, rows.weights)
 
 
 def restructure(search: Search, fit: Candidate) -> Iterator[Rival]:
-    """Improves the tree and the units. The tree is also built afresh, if it is flat or the size is new."""
+    """Improves the tree and the units. A wide table's tree is built afresh only once for each size."""
     if any(search.learned):
-        afresh = search.is_first_try("build a tree", fit.size) or not fit.rows.family.tree.nests
+        afresh = len(fit.rows.family.tree.leaves) <= FEW_COLUMNS or search.is_first_try(
+            "build a tree", fit.size
+        )
         yield from _propose(search, fit, partial(learn_tree, afresh=afresh), "relearn")
 
 
+def relearn_units(search: Search, fit: Candidate) -> Iterator[Rival]:
+    """Improves the units on the tree as it is."""
+    if search.learned.units:
+        yield from _propose(search, fit, lambda x, weights, prior, tree: tree, "relearn")
+
+
 def untangle(search: Search, fit: Candidate) -> Iterator[Rival]:
-    """Wrong units and a wrong tree can hold each other in place, so this starts from a unit-free tree."""
+    """Wrong units and a wrong tree can hold each other in place, so this tries two trees that need no units.
+
+    They are the neighbour-joining tree and the flat one.
+    """
     if (
         all(search.learned)
         and fit.rows.values.shape[1] <= FEW_COLUMNS
         and search.is_first_try("untangle", fit.size)
     ):
-        for move, components, rival in _propose(search, fit, joined_tree, "untangle"):
-            yield Rival(move, components, relearn(search, rival))
+        finders: list[TreeFinder] = [joined_tree, lambda x, weights, prior, tree: Tree.flat(tree.leaves)]
+        for find_tree in finders[: 1 + bool(fit.rows.family.tree.nests)]:
+            [(move, components, rival)] = _propose(search, fit, find_tree, "untangle")
+            yield Rival(move, components, relearn(search, rival) if find_tree is joined_tree else rival)
 
 
 def relearn(search: Search, fit: Candidate) -> Candidate:

@@ -18,9 +18,13 @@ from ppl_mixtures.trees.outline import ROOT, Outline
 Topology = dict[Node, Block]
 """The children of each inner node. A node is a larger number than any of its descendants."""
 
+LEAST_GAIN = 0.01
+"""In nats, for a local move. It is above the error of the blocks' modes."""
 MAX_COLUMNS = 2000
 SMALL_BLOCK = 16
 """Up to this many siblings, every local move is tried."""
+CHECKED_PAIRS = 16
+"""If so many of the most promising pairs all pay as nests, the next ones are taken on trust."""
 MOST_JOINED = 1000
 """Neighbour joining, which is cubic, is tried up to this many leaves."""
 PAIR_CELLS = 5e8
@@ -47,7 +51,7 @@ def learn_tree(
     if afresh:
         starts.append(greedy := _agglomerate(scorer))
         if len(greedy) > 1 and len(scorer.leaves) <= MOST_JOINED:
-            starts.append(_join_neighbours(scorer, np.log(x), weights))
+            starts.append(_join_neighbours(scorer))
     best = min(
         (_improve(scorer, dict(start)) for start in starts),
         key=lambda topology: round(sum(scorer.lengths(list(topology.values()))), 6),
@@ -62,41 +66,48 @@ def joined_tree(
     current: Tree,
 ) -> Tree:
     """The neighbour-joining tree, of which only the root depends on the columns' units."""
-    return _tree(_join_neighbours(TreeScorer(x, weights, prior), np.log(x), weights), current.leaves)
+    return _tree(_join_neighbours(TreeScorer(x, weights, prior)), current.leaves)
 
 
 def _agglomerate(scorer: TreeScorer) -> Topology:
     """Nests the pairs of the root's children that shorten the message most, several at once if many."""
     topology: Topology = {}
-    roots = list(scorer.leaves)
-    pair_sums = np.zeros((len(scorer.n), len(roots), len(roots)))
-    fresh = 1
+    roots, residuals = list(scorer.leaves), scorer.residuals(scorer.leaves)
     while len(roots) > 2:
-        for j in range(fresh, len(roots)):
-            pair_sums[:, :j, j] = scorer.pair_sums(roots[j], roots[:j])
-        first, second = np.triu_indices(len(roots), 1)
-        promise = scorer.pair_gains(roots, first, second, pair_sums[:, first, second])
-        quota = max(1, len(roots) // SMALL_BLOCK * 2)
-        ranked = (
-            frozenset({roots[first[i]], roots[second[i]]}) for i in np.argsort(-promise)[: 50 * len(roots)]
+        first, second = _likely_pairs(residuals)
+        ranked = np.argsort(-scorer.pair_gains(roots, first, second))
+        pairs = _disjoint(
+            (frozenset({roots[first[i]], roots[second[i]]}) for i in ranked), 1 + len(roots) // 8
         )
-        shortlist = (
-            _disjoint(ranked, quota)
-            if quota > 1
-            else [pair for pair, _ in zip(ranked, range(8), strict=False)]
-        )
-
         block = frozenset(roots)
-        gains = _gains(scorer, [((block,), _regroup(block, pair)) for pair in shortlist])
-        # A small block is taken down to two children whatever it costs: larger nests may pay later.
-        chosen = [shortlist[i] for i in np.argsort(-gains)[:quota] if gains[i] > 0 or quota == 1]
-        if not chosen:
+        if (
+            len(roots) <= SMALL_BLOCK
+        ):  # It takes its best pair whatever that costs: larger nests may pay later.
+            pairs = pairs[:1]
+        else:
+            gains = _gains(scorer, [((block,), _regroup(block, pair)) for pair in pairs[:CHECKED_PAIRS]])
+            pairs = pairs if gains.min() > 0 else [pairs[i] for i in np.flatnonzero(gains > 0)]
+        if not pairs:
             break
-        kept = [j for j, node in enumerate(roots) if not any(node in pair for pair in chosen)]
-        topology.update({scorer.hold(pair): pair for pair in chosen})
-        roots, fresh = [roots[j] for j in kept] + [sum(pair) for pair in chosen], max(len(kept), 1)
-        pair_sums[:, : len(kept), : len(kept)] = pair_sums[:, kept][:, :, kept]
+        topology.update({scorer.hold(pair): pair for pair in pairs})
+        nested, nests = frozenset().union(*pairs), [sum(pair) for pair in pairs]
+        kept = [j for j, node in enumerate(roots) if node not in nested]
+        roots, residuals = (
+            [roots[j] for j in kept] + nests,
+            np.vstack([residuals[kept], scorer.residuals(nests)]),
+        )
     return topology | {sum(roots): frozenset(roots)}
+
+
+def _likely_pairs(residuals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Every pair of a small block; otherwise each node with those that it is most and least correlated with."""
+    if (size := len(residuals)) <= SMALL_BLOCK:
+        return np.triu_indices(size, 1)  # type: ignore[return-value]
+    correlation = residuals @ residuals.T
+    np.fill_diagonal(correlation, 0)
+    marked = np.zeros((size, size), bool)
+    marked[np.arange(size), correlation.argmax(1)] = marked[np.arange(size), correlation.argmin(1)] = True
+    return np.nonzero(np.triu(marked | marked.T, 1))  # type: ignore[return-value]
 
 
 def _disjoint(pairs: Iterator[Block], count: int) -> list[Block]:
@@ -110,11 +121,12 @@ def _disjoint(pairs: Iterator[Block], count: int) -> list[Block]:
     return chosen
 
 
-def _join_neighbours(scorer: TreeScorer, logs: np.ndarray, weights: np.ndarray) -> Topology:
+def _join_neighbours(scorer: TreeScorer) -> Topology:
     """Neighbour joining on the variances of log ratios within components, which add up along a true tree.
 
     They do not depend on the columns' units, so this start also serves while those are still wrong.
     """
+    logs, weights = scorer.leaf_logs.T, scorer.weights
     means = weights @ logs
     scatter = (logs.T * weights.sum(0)) @ logs - (means.T / weights.sum(1)) @ means
     distance = scatter.diagonal() + scatter.diagonal()[:, None] - 2 * scatter
@@ -167,11 +179,10 @@ def _improve(scorer: TreeScorer, topology: Topology) -> Topology:
     """Applies the best local moves that touch different blocks, until none shortens the message."""
     for node in sorted(topology):
         scorer.hold(topology[node])
-    scorer.lengths([topology[node] for node in sorted(topology)])
     changed = set(topology)
     while rewrites := [rewrite for node in topology for rewrite in _rewrites(topology, node, changed)]:
         gains, changed, waiting = _gains(scorer, rewrites), set(), set()
-        for i in np.argsort(-gains)[: np.count_nonzero(gains > 1e-6)]:
+        for i in np.argsort(-gains)[: np.count_nonzero(gains > LEAST_GAIN)]:
             old, new = rewrites[i]
             touched = {sum(block) for block in old}
             if touched & changed:
@@ -217,8 +228,10 @@ def _regroup(siblings: Block, group: Block) -> tuple[Block, Block]:
 
 
 def _gains(scorer: TreeScorer, rewrites: list[Rewrite]) -> np.ndarray:
-    scorer.lengths([block for old, new in rewrites for block in old + new])
-    return np.array([sum(scorer.lengths(old)) - sum(scorer.lengths(new)) for old, new in rewrites])
+    blocks = [block for old, new in rewrites for block in old + new]
+    signs = [sign for old, new in rewrites for sign in (1,) * len(old) + (-1,) * len(new)]
+    rewrite = np.repeat(np.arange(len(rewrites)), [len(old) + len(new) for old, new in rewrites])
+    return np.bincount(rewrite, np.multiply(signs, scorer.lengths(blocks)), len(rewrites))
 
 
 def _topology(tree: Tree) -> Topology:

@@ -53,7 +53,7 @@ def learn_units(family: Family, x: Dense, weights: Responsibilities, like: Param
         log_masses = np.log(masses)
         inner = weights @ log_masses.T
         sums = np.hstack([leaf_sums - n[:, None] * log_units, inner[:, :-1]]) - inner[:, layout.block]
-        a = newton.mode(blocks, n, sums, prior)
+        a = newton.mode(blocks, n, sums, prior, tolerance=0.01)
         of_total = total.start(statistics := {"log_total": log_masses[-1]}, weights, like)
         kernel, constant, _ = total.score(of_total, statistics)
         value = newton.log_likelihood(blocks, a, n, sums).sum() + prior.log_density(a).sum()
@@ -70,7 +70,7 @@ def learn_units(family: Family, x: Dense, weights: Responsibilities, like: Param
         drift = (log_units - anchor) / UNIT_SPREAD
         return (drift @ drift / 2 - value) / n.sum(), (gradient + drift / UNIT_SPREAD) / n.sum()
 
-    options = {"maxiter": 30, "ftol": 0, "gtol": 0.1 / np.sqrt(n.sum())}
+    options = {"maxiter": 30, "ftol": 0, "gtol": 0.25 / np.sqrt(n.sum())}
     bounds = np.column_stack([anchor - 4 * UNIT_SPREAD, anchor + 4 * UNIT_SPREAD])
     change = minimize(loss, np.zeros(n_leaves), jac=True, method="L-BFGS-B", bounds=bounds, options=options).x
     units = np.asarray(family.units)
