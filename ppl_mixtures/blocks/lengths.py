@@ -15,7 +15,7 @@ from jaxtyping import Bool
 from scipy.special import gammaln
 
 from ppl_mixtures.blocks.dirichlet import Blocks
-from ppl_mixtures.blocks.newton import Curvature, Entries, PerBlock, PerComponent
+from ppl_mixtures.blocks.newton import MAX_CONCENTRATION, Curvature, Entries, PerBlock, PerComponent
 from ppl_mixtures.blocks.priors import GammaPrior
 
 LATTICE = (1 - math.log(12)) / 2
@@ -33,10 +33,18 @@ def block_lengths(blocks: Blocks, a: Entries, n: PerComponent, prior: GammaPrior
     return information.log_determinant() / 2 - log_prior + children * LATTICE
 
 
-def collapsed(
+def is_held_by_prior(
     blocks: Blocks, a: Entries, n: PerComponent, prior: GammaPrior
 ) -> Bool[np.ndarray, "components blocks"]:
-    """Whether a block's total is past half of that at which the weak prior stops identical rows."""
+    """Whether a block's total is past half of that at which the weak prior stops identical rows.
+
+    The search gives such a block no credit for being narrow.
+    """
     children = blocks.total(np.ones(a.shape[1]))
     rate = min(WEAK_RATE, prior.rate or np.inf)
     return 2 * rate * blocks.total(a) > n[:, None] * (children - 1) / 2 + prior.shape * children
+
+
+def rows_tie(blocks: Blocks, n: PerComponent, sums: Entries) -> Bool[np.ndarray, "components blocks"]:
+    """Whether a block's rows are the same but for rounding: only then do their geometric means add up to 1."""
+    return (blocks.total(np.exp(sums / (n[:, None] + 1e-300))) > 1 - 1 / MAX_CONCENTRATION) & (n[:, None] > 0)

@@ -12,7 +12,7 @@ from scipy.special import betaincinv, digamma, expit
 
 from ppl_mixtures.arrays import namespace, trigamma
 from ppl_mixtures.blocks import newton
-from ppl_mixtures.blocks.lengths import LATTICE, block_lengths, collapsed
+from ppl_mixtures.blocks.lengths import LATTICE, block_lengths, is_held_by_prior, rows_tie
 from ppl_mixtures.blocks.moments import fit_blocks
 from ppl_mixtures.blocks.newton import PerComponent
 from ppl_mixtures.blocks.priors import FLAT, GammaPrior, LogNormalPrior, SitePrior
@@ -146,11 +146,13 @@ class BetaPrimeTotal(Total, ConjugateFactor):
         return block_lengths(BLOCK, shapes, sums["n"], self.shape_prior)[:, 0] + of_scale
 
     def collapsed(self, parameters: Parameters, sums: Sums) -> Bool[np.ndarray, " components"]:
-        return collapsed(BLOCK, shapes_of(parameters), sums["n"], self.shape_prior)[:, 0]
+        return rows_tie(BLOCK, sums["n"], sums["log_pq"])[:, 0]
 
     def collapse_gain(self, parameters: Parameters, sums: Sums) -> float:
         """What collapsed totals gain by being narrower than the totals of all the rows."""
-        if not (tied := self.collapsed(parameters, sums)).any():
+        if not (
+            tied := is_held_by_prior(BLOCK, shapes_of(parameters), sums["n"], self.shape_prior)[:, 0]
+        ).any():
             return 0.0
         n, (mean, variance) = sums["n"], log_total_moments(parameters)
         overall = np.average(variance + (mean - np.average(mean, weights=n)) ** 2, weights=n)

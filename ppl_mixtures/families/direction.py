@@ -8,7 +8,7 @@ from jaxtyping import Bool
 
 from ppl_mixtures.arrays import trigamma
 from ppl_mixtures.blocks import Blocks, newton
-from ppl_mixtures.blocks.lengths import block_lengths, collapsed
+from ppl_mixtures.blocks.lengths import block_lengths, is_held_by_prior, rows_tie
 from ppl_mixtures.blocks.moments import fit_blocks
 from ppl_mixtures.blocks.newton import Entries, PerComponent
 from ppl_mixtures.blocks.pooling import Information
@@ -104,12 +104,12 @@ class TreeDirection(ConjugateFactor):
         return block_lengths(self.blocks, parameters["concentration"], sums["n"], self.prior).sum(1)
 
     def collapsed(self, parameters: Parameters, sums: Sums) -> Bool[np.ndarray, " components"]:
-        return collapsed(self.blocks, parameters["concentration"], sums["n"], self.prior).any(1)
+        return rows_tie(self.blocks, sums["n"], sums["log_shares"]).any(1)
 
     def collapse_gain(self, parameters: Parameters, sums: Sums) -> float:
         """What collapsed blocks gain by being narrower than the same block over all the rows."""
         blocks, a, n = self.blocks, parameters["concentration"], sums["n"]
-        if not (tied := collapsed(blocks, a, n, self.prior)).any():
+        if not (tied := is_held_by_prior(blocks, a, n, self.prior)).any():
             return 0.0
         pooled = newton.mode(blocks, n.sum()[None], sums["log_shares"].sum(0)[None], self.prior)
         freedom = n[:, None] * (blocks.total(np.ones(a.shape[1])) - 1)

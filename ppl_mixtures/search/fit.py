@@ -23,13 +23,13 @@ from ppl_mixtures.search.clusters.fit import (
 )
 from ppl_mixtures.search.clusters.outliers import find_floors
 from ppl_mixtures.search.dropout import choose_dropout
-from ppl_mixtures.search.moves import add, anneal, choose_size, from_k_means, keep_size, remove
+from ppl_mixtures.search.moves import AMPLE_ROWS, anneal, choose_size, from_k_means, keep_size, try_sizes
 from ppl_mixtures.search.published import split_while_halves_survive
 from ppl_mixtures.search.rare import add_rare_clusters
 from ppl_mixtures.search.rounding import Grid
 from ppl_mixtures.search.sample import draw_sample, without_copies
 from ppl_mixtures.search.search import Candidate, Search, run_search
-from ppl_mixtures.search.structure import restructure, unstructured
+from ppl_mixtures.search.structure import unstructured
 
 SAMPLE_ROWS = 20_000
 """The most rows that a search reads."""
@@ -122,13 +122,13 @@ def _search(search: Search, plan: Plan, rows: Rows) -> Candidate:
             rows = choose_size(search.aside(), fit).rows
         return split_while_halves_survive(search, rows, plan.order)
     search.note("start", (), fit)
-    fit = keep_size(search, fit) if plan.size else choose_size(search, fit)
+    is_thorough = plan.method == "em" or (not plan.seeks_clusters and len(rows) < AMPLE_ROWS)
+    fit = keep_size(search, fit) if plan.size else choose_size(search, fit, *[try_sizes] * is_thorough)
     for attempt in range(1, plan.n_starts if plan.size else 0):
         rival = keep_size(search, from_k_means(search, rows, fit.size, attempt), record=False)
         if search.note("restart", (), rival, rival.is_better_than(fit)):
             fit = rival
     if plan.method == "em":
-        fit = run_search(search, fit, [] if plan.size else [add, remove, restructure])
         fit = run_search(search, fit, [partial(anneal, schedule=plan.schedule)])
     return fit
 

@@ -9,7 +9,7 @@ from ppl_mixtures.fitting.initialize import from_responsibilities, k_means
 from ppl_mixtures.fitting.rows import Rows
 from ppl_mixtures.search.cuts import CUTS, Cut
 from ppl_mixtures.search.proposals import Change, apply, propose_removals, propose_splits
-from ppl_mixtures.search.search import Candidate, Rival, Search, run_search
+from ppl_mixtures.search.search import Candidate, Proposer, Rival, Search, run_search
 from ppl_mixtures.search.structure import relearn, relearn_units, restructure, unstructured, untangle
 
 CHANCE_GAIN = 1.5
@@ -18,16 +18,24 @@ PROMISING = 0.7
 """The share of its cost that a split must gain at once. It gains more when the other components adapt."""
 AMPLE_ROWS = 5000
 """With so many rows, restarts cost much and seldom find a better optimum."""
+ROWS_PER_PARAMETER = 2
+"""With fewer, a row can pull its component enough to be held there."""
 JITTER = 0.1
 
 
-def choose_size(search: Search, fit: Candidate) -> Candidate:
+def choose_size(search: Search, fit: Candidate, *last: Proposer) -> Candidate:
     """Splits, merges and deletes components, and learns the tree and the units, while the score falls."""
-    return run_search(
-        search,
-        fit,
-        [restructure, split, remove, exchange, remove_and_refit, untangle, partial(restart, more=1)],
-    )
+    moves = [
+        restructure,
+        split,
+        remove,
+        exchange,
+        remove_and_refit,
+        untangle,
+        partial(restart, more=1),
+        temper,
+    ]
+    return run_search(search, fit, [*moves, *last])
 
 
 def keep_size(search: Search, fit: Candidate, *, record: bool = True) -> Candidate:
@@ -101,6 +109,13 @@ def anneal(search: Search, fit: Candidate, schedule: Sequence[float]) -> Iterato
         yield Rival("anneal", (), annealed)
 
 
+def temper(search: Search, fit: Candidate) -> Iterator[Rival]:
+    """Frees rows that stay in a component only because they have pulled it, by softer responsibilities."""
+    if fit.size > 1 and fit.rows.count < ROWS_PER_PARAMETER * fit.rows.family.n_parameters(fit.parameters):
+        softened = search.settle(fit.rows, fit.parameters, temperature=0.5)
+        yield Rival("temper", (), search.settle(fit.rows, softened.parameters, against=fit))
+
+
 def restart(search: Search, fit: Candidate, more: int = 0) -> Iterator[Rival]:
     """A tree or units that were learned early can hide clusters, so this finds them afresh without either.
 
@@ -116,11 +131,14 @@ def restart(search: Search, fit: Candidate, more: int = 0) -> Iterator[Rival]:
         yield Rival("restart", (), run_search(search, flat, [restructure, *[remove] * more], record=False))
 
 
-def add(search: Search, fit: Candidate) -> Iterator[Rival]:
-    """Fits one more component from k-means, and failing that two more."""
-    for size in range(fit.size + 1, min(fit.size + 2, search.max_components, len(fit.rows)) + 1):
-        if not search.is_enough(fit) and search.is_first_try("add", size):
-            yield Rival("add", (), relearn(search, from_k_means(search, fit.rows, size)))
+def try_sizes(search: Search, fit: Candidate) -> Iterator[Rival]:
+    """Searches from scratch as if this size, or one of the next two, had been given."""
+    for size in range(max(fit.size, 2), min(fit.size + 2, search.max_components, len(fit.rows)) + 1):
+        if search.is_first_try("size", size) and not search.is_enough(fit):
+            aside, rows = search.aside(), fit.rows.with_family(unstructured(search, fit.rows))
+            rival = keep_size(aside, from_k_means(aside, rows, size))
+            search.n_steps = aside.n_steps
+            yield Rival("restart", (), rival)
 
 
 def _cost_of_component(fit: Candidate) -> float:

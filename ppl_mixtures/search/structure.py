@@ -20,11 +20,14 @@ FEW_COLUMNS = 40
 """With more, trees cost so much to build that few are."""
 
 
+def flattened(search: Search, family: Family) -> Family:
+    """The family on a flat tree, unless its tree was given."""
+    return family.replace(tree=Tree.flat(family.tree.leaves)) if search.learned.tree else family
+
+
 def unstructured(search: Search, rows: Rows) -> Family:
     """The family that a search starts from: a flat tree and a guess at the units, unless these are given."""
-    family = rows.family
-    if search.learned.tree:
-        family = family.replace(tree=Tree.flat(family.tree.leaves))
+    family = flattened(search, rows.family)
     if search.learned.units:
         family = family.replace(units=first_units(rows.values, rows.weights))
     return family.with_default_priors(rows.values, rows.weights)

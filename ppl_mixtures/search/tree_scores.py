@@ -13,7 +13,7 @@ from scipy.special import digamma
 
 from ppl_mixtures.arrays import trigamma
 from ppl_mixtures.blocks import Blocks, newton
-from ppl_mixtures.blocks.lengths import block_lengths, collapsed
+from ppl_mixtures.blocks.lengths import block_lengths, is_held_by_prior
 from ppl_mixtures.blocks.priors import GammaPrior
 from ppl_mixtures.families.continuous import Dense
 from ppl_mixtures.families.factor import Responsibilities
@@ -56,7 +56,7 @@ class TreeScorer:
         if new := [block for block in dict.fromkeys(blocks) if block not in self._lengths]:
             layout, a, sums = self._solve(new)
             cost = block_lengths(layout, a, self.n, self.prior)
-            if (tied := collapsed(layout, a, self.n, self.prior)).any():
+            if (tied := is_held_by_prior(layout, a, self.n, self.prior)).any():
                 cost += COLLAPSE * (tied & ~tied.all(0)) * self.n[:, None]
             lengths = (cost - newton.log_likelihood(layout, a, self.n, sums)).sum(0) + self.nest_length
             self._lengths.update(zip(new, lengths.tolist(), strict=True))

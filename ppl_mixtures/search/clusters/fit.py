@@ -13,9 +13,9 @@ from ppl_mixtures.fitting.initialize import from_responsibilities
 from ppl_mixtures.fitting.rows import Rows
 from ppl_mixtures.search.clusters.joining import Join, find_clusters
 from ppl_mixtures.search.clusters.outliers import below_floors, find_floors, strays, without
-from ppl_mixtures.search.moves import choose_size, unstructured
+from ppl_mixtures.search.moves import choose_size
 from ppl_mixtures.search.search import Candidate, Search
-from ppl_mixtures.search.structure import relearn
+from ppl_mixtures.search.structure import flattened, relearn
 
 SPARE_COMPONENTS = 5
 """The search stops splitting once so many components, and half of all, only model shape."""
@@ -75,7 +75,7 @@ def _fit_clusters(search: Search, rows: Rows, clusters: Responsibilities) -> Can
     def loyalty(fit: Candidate) -> float:
         return rows.weights @ (fit.responsibilities * clusters).sum(0) / rows.count
 
-    rows = unstructured(search, rows)
+    rows = rows.with_family(flattened(search, rows.family))
     plain = search.settle(rows, from_responsibilities(rows, clusters))
     learned = relearn(search, plain)
     return learned if loyalty(learned) > loyalty(plain) - MOST_DRIFT else plain
