@@ -22,6 +22,7 @@ from ppl_mixtures.parallel.sharding import without_mesh
 from ppl_mixtures.parallel.threads import worker_threads
 from ppl_mixtures.posterior import export, mean_field, nuts, sampling, svi
 from ppl_mixtures.posterior.cross_check import cross_check as compare_methods
+from ppl_mixtures.posterior.gaussian import approximate
 from ppl_mixtures.posterior.mixture import Draws, MixturePosterior
 from ppl_mixtures.posterior.report import CrossCheck
 from ppl_mixtures.result import leaf_shares
@@ -210,7 +211,7 @@ def _draw(posterior: MixturePosterior, method: Sampler, n_draws: int, random: np
         return mean_field.sample(posterior, posterior.mode, n_draws, random)
     if method == "calibrated":
         return posterior.draws(*sampling.sample(posterior, n_draws, random)[:2])
-    gaussian = sampling.approximate(posterior, random)
+    gaussian = approximate(posterior, random)
     if method == "svi":
         return svi.sample(posterior, gaussian, n_draws, random)[1]
     return nuts.sample(posterior, gaussian, n_draws, random)

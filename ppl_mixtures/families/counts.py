@@ -32,7 +32,7 @@ from ppl_mixtures.families.factor import (
 from ppl_mixtures.families.family import Family, Points, Weights
 from ppl_mixtures.families.pooled import LONGEST_STEP, Pooled
 from ppl_mixtures.families.pooled_prior import PooledPrior
-from ppl_mixtures.families.reparameterization import Funnel
+from ppl_mixtures.families.reparameterization import BlockOffsets
 from ppl_mixtures.parallel.chunks import CHUNK_CELLS, Positions, slices
 from ppl_mixtures.trees import Tree
 from ppl_mixtures.trees.layout import ancestors
@@ -121,8 +121,8 @@ class TreeCounts(Factor):
 
     def reparameterization(
         self, mode: Parameters, statistics: Statistics, weights: Responsibilities
-    ) -> Funnel:
-        return Funnel(self.blocks, mode["concentration"])
+    ) -> BlockOffsets:
+        return BlockOffsets(self.blocks, mode["concentration"])
 
     def quantities(self, parameters: Parameters) -> dict[str, np.ndarray]:
         a = parameters["concentration"]

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 import numpy as np
 from jaxtyping import Float, Int
 
-from ppl_mixtures.arrays import AnyArray, namespace
+from ppl_mixtures.arrays import AnyArray, namespace, trigamma
 from ppl_mixtures.blocks import Blocks
 
 Sites = dict[str, AnyArray]
@@ -79,16 +79,34 @@ class LogRatios(Reparameterization):
         return (counts - counts.sum(1, keepdims=True) * weights)[:, 1:]
 
 
-class Funnel(Reparameterization):
-    """The offsets of the log concentrations of Dirichlet blocks from the mode, without their funnel.
+class BlockOffsets(LogOffsets):
+    """The `LogOffsets` of the concentrations of Dirichlet blocks."""
 
-    A block's mean shares are known the better the larger its total concentration is. So the offsets are split
-    into their mean, which is the block's growth, and contrasts, which shrink as the block grows.
+    def __init__(self, blocks: Blocks, a: Float[np.ndarray, "components entries"]) -> None:
+        super().__init__({"concentration": a})
+        self.blocks, self.a, self.sizes = blocks, a, blocks.total(np.ones(a.shape[1]))
+
+    @property
+    def groups(self) -> Int[np.ndarray, " coordinates"]:
+        """A small block, or one entry of a large one, in all the components, which a prior may tie."""
+        block, is_small = self.blocks.of_entry, self.blocks.spread(self.sizes) <= LARGEST_GROUP
+        return np.tile(np.where(is_small, block, self.blocks.size + np.arange(len(block))), len(self.a))
+
+
+class Funnel(BlockOffsets):
+    """The same offsets without their funnel, for blocks whose proportions are observed.
+
+    A block's mean shares are known the better the larger its total concentration is, and far better than that
+    total. So the offsets are split into their mean, which is stretched to the block's growth, and contrasts,
+    which shrink as the block grows.
     """
 
     def __init__(self, blocks: Blocks, a: Float[np.ndarray, "components entries"]) -> None:
-        self.blocks, self.a, self.origin = blocks, a, np.zeros(a.size)
-        self.sizes, self.shares = blocks.total(np.ones(a.shape[1])), a / blocks.spread(blocks.total(a))
+        super().__init__(blocks, a)
+        # A row's information on the log concentrations is `own` on the diagonal, less a term of rank one.
+        own, total = a**2 * trigamma(a), blocks.total(a)
+        self.shares = own / blocks.spread(blocks.total(own))
+        self.stretch = np.sqrt(blocks.total(own) / np.maximum(blocks.total(own) - total**2 * trigamma(total), 0.5))
         # A share's standard deviation falls as the root of the total if the concentrations are large.
         self.power = blocks.total(a / (1 + a)) / self.sizes / 2
 
@@ -98,25 +116,18 @@ class Funnel(Reparameterization):
         return {"concentration": a}, -(self.power * (self.sizes - 1) * growth).sum((1, 2))
 
     def pull_back(self, positions: Positions, gradient: Sites) -> Positions:
-        blocks, of_logs, (_, contrast, shrink) = (
-            self.blocks,
-            gradient["concentration"],
-            self._split(positions),
-        )
-        of_growth = blocks.total(of_logs * (1 - shrink * (1 + blocks.spread(self.power) * contrast)))
-        of_growth -= self.power * (self.sizes - 1)
-        return (of_logs * shrink + self.shares * blocks.spread(of_growth)).reshape(positions.shape)
-
-    @property
-    def groups(self) -> Int[np.ndarray, " coordinates"]:
-        """A small block, or one entry of a large one, in all the components, which a prior may tie."""
-        block, is_small = self.blocks.of_entry, self.blocks.spread(self.sizes) <= LARGEST_GROUP
-        return np.tile(np.where(is_small, block, self.blocks.size + np.arange(len(block))), len(self.a))
+        (_, contrast, shrink), blocks = self._split(positions), self.blocks
+        of_contrast = gradient["concentration"] * shrink
+        of_growth = blocks.total(gradient["concentration"])
+        of_growth -= self.power * (blocks.total(of_contrast * contrast) + self.sizes - 1)
+        of_mean = self.stretch * of_growth - blocks.total(of_contrast)
+        return (of_contrast + self.shares * blocks.spread(of_mean)).reshape(positions.shape)
 
     def _split(self, positions: Positions) -> tuple[AnyArray, AnyArray, AnyArray]:
+        """Each block's growth, each entry's contrast, and the factor that shrinks it."""
         offsets, spread = positions.reshape(-1, *self.a.shape), self.blocks.spread
-        growth = self.blocks.total(self.shares * offsets)
-        return growth, offsets - spread(growth), spread(namespace(growth).exp(-self.power * growth))
+        growth = self.stretch * (mean := self.blocks.total(self.shares * offsets))
+        return growth, offsets - spread(mean), spread(namespace(growth).exp(-self.power * growth))
 
 
 class Product(Reparameterization):

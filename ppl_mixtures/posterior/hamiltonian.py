@@ -5,49 +5,113 @@ make an independent draw (Shahbaba, Lan, Johnson and Neal, Statistics and Comput
 in step, so that one pass over the rows serves them all.
 """
 
+from typing import NamedTuple, Self
+
 import numpy as np
+from jaxtyping import Float
+from sklearn.utils.extmath import randomized_svd
 
 from ppl_mixtures.posterior.convergence import CHAINS, diagnose
-from ppl_mixtures.posterior.gaussian import Gaussian
+from ppl_mixtures.posterior.gaussian import Gaussian, match
 from ppl_mixtures.posterior.target import Diagnostics, PerDraw, Positions, Target
 
-WARM_UP = 25
-ACCEPTANCE = 0.85
+Record = dict[str, np.ndarray]
+"""The chains' states and the statistics of the transitions that led to them."""
+
+WINDOWS = (20, 40, 15)
+"""The transitions of the warm-up. Between windows the chains learn from their draws."""
+ACCEPTANCE = 0.8
 MOST_STEPS = 24
-MOST_THINNING = 8
 DIVERGENCE = 1000.0
+RANK = 24
+"""The number of directions in which the warm-up corrects the Gaussian."""
+JUMPS = 8
+"""How many jumps between modes are tried in each transition, if there are so many."""
+SHORTEST_JUMP, RAREST_JUMP = 4.5, 1e-3
+"""The least length of a jump in standard deviations, and its least chance of acceptance."""
+LONGEST_CHAIN = 2000
+"""Chains that have not mixed go on for up to so many transitions, and at least to a thinning of 4."""
+
+
+class Correction(NamedTuple):
+    """Another Gaussian, which differs from the standard one in its mean and along a few axes."""
+
+    mean: Float[np.ndarray, " coordinates"]
+    axes: Float[np.ndarray, "coordinates axes"]
+    scales: Float[np.ndarray, " axes"]
+
+    @classmethod
+    def of(cls, points: Positions, gradients: Positions) -> Self:
+        """Fits draws along the axes on which their gradients differ most from the standard Gaussian's."""
+        residuals = points + gradients
+        span = randomized_svd(residuals - residuals.mean(0), RANK, random_state=0)[2].T
+        variances, axes = np.linalg.eigh(match(points @ span, gradients @ span))
+        return cls(points.mean(0), span @ axes, np.sqrt(variances))
+
+    def stretch(self, vectors: Positions, power: int = 1) -> Positions:
+        return vectors + (vectors @ self.axes) * (self.scales**power - 1) @ self.axes.T
 
 
 class Chains:
     """The chains' states, in the coordinates in which the Gaussian is standard."""
 
-    def __init__(self, target: Target, gaussian: Gaussian, noise: Positions) -> None:
-        self.target, self.gaussian, self.noise, self.step_size = target, gaussian, noise, 0.5
-        self.log_density, self.force = self._evaluate(noise)
+    def __init__(self, target: Target, gaussian: Gaussian, random: np.random.Generator) -> None:
+        self.target, self.gaussian, self.random, size = target, gaussian, random, len(gaussian.mean)
+        self.points = random.normal(size=(CHAINS, size)) / 2
+        self.log_density, self.gradient = self._evaluate(self.points)
+        self.step_size, self.correction = 0.3, Correction(np.zeros(size), np.zeros((size, 0)), np.zeros(0))
+        self.jumps = np.zeros((0, size))
+        """The steps from one mode to a neighbouring one."""
 
-    def move(self, random: np.random.Generator) -> dict[str, np.ndarray]:
-        """One trajectory of about a quarter turn, after which a Gaussian would have forgotten its start."""
-        turn = np.pi * random.uniform(0.35, 0.65)
+    def warm_up(self) -> None:
+        """Tunes the step size, and adapts to each window's draws but the first few."""
+        window: list[Record] = []
+        for step in self.target.track(range(sum(WINDOWS)), "Warming up"):
+            window.append(self.move())
+            excess = window[-1]["acceptance_rate"].mean() - ACCEPTANCE
+            self.step_size = min(self.step_size * np.exp(1.5 * excess / np.sqrt(2 + len(window))), np.pi / 2)
+            if step + 1 in np.cumsum(WINDOWS[:-1]):
+                self.adapt(_by_chain(window[len(window) // 5 :]))
+                window = []
+
+    def adapt(self, draws: Record) -> None:
+        """Corrects the Gaussian, and keeps the jumps that are beyond a trajectory's reach but get accepted."""
+        self.correction = Correction.of(draws["points"], draws["gradient"])
+        some = draws["points"][:: -(-len(draws["points"]) // 128)]
+        jumps = self.target.tilts(self.gaussian.positions(some)) @ self.gaussian.factor
+        jumps = jumps[np.linalg.norm(jumps, axis=1) > SHORTEST_JUMP]
+        self.jumps = jumps[[np.mean([self._jump(jump), self._jump(-jump)]) > RAREST_JUMP for jump in jumps]]
+        self.log_density, self.gradient = self._evaluate(self.points)
+
+    def move(self) -> Record:
+        """Some jumps, and a trajectory of about a quarter turn, after which a Gaussian forgets its start."""
+        if len(self.jumps):
+            for _ in range(min(JUMPS, len(self.jumps))):
+                self._jump(self.random.choice([-1, 1], (CHAINS, 1)) * self.random.choice(self.jumps, CHAINS))
+            self.log_density, self.gradient = self._evaluate(self.points)
+        turn = np.pi * self.random.uniform(0.35, 0.65)
         n_steps = min(int(turn / self.step_size) + 1, MOST_STEPS)
         angle = min(turn / n_steps, self.step_size)
-        cos, sin = np.cos(angle), np.sin(angle)
-        noise, force, momentum = self.noise, self.force, random.normal(size=self.noise.shape)
+        cos, sin, center, stretch = np.cos(angle), np.sin(angle), self.correction.mean, self.correction.stretch
+        noise, momentum = stretch(self.points - center, -1), self.random.normal(size=self.points.shape)
+        force = stretch(self.gradient) + noise  # The gradient, less the Gaussian's.
         first, diverging = (momentum**2).sum(1) / 2 - self.log_density, np.zeros(CHAINS, bool)
         with np.errstate(all="ignore"):
             for _ in range(n_steps):
                 momentum = momentum + angle / 2 * force
                 noise, momentum = cos * noise + sin * momentum, cos * momentum - sin * noise
-                log_density, force = self._evaluate(noise)
-                momentum += angle / 2 * force
+                log_density, gradient = self._evaluate(points := center + stretch(noise))
+                momentum += angle / 2 * (force := stretch(gradient) + noise)
                 last = (momentum**2).sum(1) / 2 - log_density
-                diverging |= ~(abs(last - first) < DIVERGENCE)
+                diverging |= ~(last - first < DIVERGENCE)
                 noise[diverging] = momentum[diverging] = force[diverging] = 0
             chance = np.where(diverging, 0, np.exp(np.minimum(first - last, 0)))
-        moved = random.random(CHAINS) < chance
-        self.noise[moved], self.force[moved], self.log_density[moved] = (
-            each[moved] for each in (noise, force, log_density)
-        )
+        moved = self.random.random(CHAINS) < chance
+        self.points[moved], self.gradient[moved] = points[moved], gradient[moved]
+        self.log_density[moved] = log_density[moved]
         return {
+            "points": self.points.copy(),
+            "gradient": self.gradient.copy(),
             "acceptance_rate": chance,
             "diverging": diverging,
             "energy": np.where(moved, last, first),
@@ -55,29 +119,46 @@ class Chains:
             "step_size": np.full(CHAINS, angle),
         }
 
-    def _evaluate(self, noise: Positions) -> tuple[PerDraw, Positions]:
-        """The log density, and its gradient less the Gaussian's."""
-        log_density, gradient = self.target.log_density_and_gradient(self.gaussian.positions(noise))
-        return log_density, gradient @ self.gaussian.factor + noise
+    def _jump(self, step: np.ndarray) -> PerDraw:
+        """One Metropolis step, which leaves `gradient` out of date. Returns its chances of acceptance."""
+        points = self.points + step
+        with np.errstate(all="ignore"):
+            log_density = self.target.log_density(self.gaussian.positions(points))
+            chance = np.nan_to_num(np.exp(np.minimum(log_density - self.log_density, 0)))
+        moved = self.random.random(CHAINS) < chance
+        self.points[moved], self.log_density[moved] = points[moved], log_density[moved]
+        return chance
+
+    def _evaluate(self, points: Positions) -> tuple[PerDraw, Positions]:
+        log_density, gradient = self.target.log_density_and_gradient(self.gaussian.positions(points))
+        return log_density, gradient @ self.gaussian.factor
 
 
 def sample(
     target: Target, gaussian: Gaussian, n_draws: int, random: np.random.Generator
 ) -> tuple[Positions, Diagnostics]:
     """Runs the chains. While they mix badly, they go on for as long again and keep every other draw."""
-    chains = Chains(target, gaussian, random.normal(size=(CHAINS, len(gaussian.mean))) / 2)
-    for sweep in target.track(range(WARM_UP), "Warming up"):
-        excess = chains.move(random)["acceptance_rate"].mean() - ACCEPTANCE
-        chains.step_size = min(chains.step_size * np.exp(2 * excess / np.sqrt(1 + sweep)), np.pi / 2)
-    kept: list[dict[str, np.ndarray]] = []
-    thinning = 1
+    chains, length, thinning = Chains(target, gaussian, random), -(-n_draws // CHAINS), 1
+    chains.warm_up()
+    kept: list[Record] = []
     while True:
-        for _ in target.track(range(-(-n_draws // CHAINS) - len(kept)), "Sampling"):
-            moves = [chains.move(random) for _ in range(thinning)]
-            kept.append(moves[-1] | {"positions": chains.gaussian.positions(chains.noise)})
-        by_draw = {name: np.concatenate(np.stack([draw[name] for draw in kept], 1)) for name in kept[0]}
-        positions = by_draw.pop("positions")
+        for _ in target.track(range(length - len(kept)), "Sampling"):
+            kept.append(_last([chains.move() for _ in range(thinning)]))
+        draws = _by_chain(kept)
+        positions = gaussian.positions(draws["points"])
+        by_draw = {name: values for name, values in draws.items() if values.ndim == 1}
         diagnostics = diagnose(target.monitored(positions), by_draw, sampler="hmc", thinning=thinning)
-        if diagnostics.concern is None or thinning == MOST_THINNING:
+        if diagnostics.concern is None or thinning >= max(4, LONGEST_CHAIN / length):
             return positions, diagnostics
-        kept, thinning = kept[1::2], 2 * thinning
+        chains.adapt(draws)
+        kept, thinning = [_last(kept[i : i + 2]) for i in range(0, length, 2)], 2 * thinning
+
+
+def _last(moves: list[Record]) -> Record:
+    """The last of some transitions, which counts as diverging if any of them did."""
+    return moves[-1] | {"diverging": np.any([move["diverging"] for move in moves], 0)}
+
+
+def _by_chain(moves: list[Record]) -> Record:
+    """The transitions of one chain after those of another."""
+    return {name: np.concatenate(np.stack([move[name] for move in moves], 1)) for name in moves[0]}

@@ -22,6 +22,9 @@ CONDITIONS = "the tree, the number of components, the units and the fitted chanc
 FEWEST_ROWS = 3
 BATCH_COMPONENTS = 96
 """The components of several draws meet the rows in one matrix product."""
+MOST_TILTS = 64
+SHALLOW, HOPELESS = 2.0, -15.0
+"""In nats, a valley that trajectories cross by themselves, and the log mass of a mode not worth a jump."""
 BETTER_MODE = 3.0
 """The nats by which another mode must be higher than the fit's to be worth a warning."""
 
@@ -114,6 +117,30 @@ class MixturePosterior(Target):
         varying = (value for site, value in sites.items() if site != "weights" or value.shape[1] > 1)
         return np.log(np.hstack([value.reshape(len(positions), -1) for value in varying]))
 
+    def tilts(self, positions: Positions) -> Float[np.ndarray, "tilts coordinates"]:
+        """What moving one row to another component adds to the gradient, for the rows that might move.
+
+        On a wide table a component fits its own rows so closely that each way to share out the rows is a mode.
+        If a row's log odds of moving has the mean m and variance v in one mode, the valley on the way is v / 8
+        nats deep, and the other mode has about exp(m + v / 2) times the mass.
+        """
+        sites, (n_rows, size) = self.coordinates.parameters(positions)[0], self.responsibilities.shape
+        if size == 1 or n_rows > len(self.origin):  # No single row sways a long table's components.
+            return positions[:0]
+        joint, own = np.empty((len(positions), size, n_rows)), self.responsibilities.argmax(1)
+        for batch in _batches(len(positions), size):
+            for index, values in self.rows.map(log_joint, self._stack(take(sites, batch))):
+                joint[batch, :, index] = values.reshape(-1, size, values.shape[1])
+        log_odds = joint - joint[:, None, own, np.arange(n_rows)]
+        variance = log_odds.var(0)
+        promise = np.where(variance / 8 > SHALLOW, log_odds.mean(0) + variance / 2, -np.inf)
+        center, tilts = positions.mean(0), [positions[:0]]
+        for move in np.argsort(-promise, axis=None)[: min(MOST_TILTS, (promise > HOPELESS).sum())]:
+            other, row = divmod(move, n_rows)
+            ahead, behind = (self._row_gradient(center, row, component) for component in (other, own[row]))
+            tilts.append(ahead - behind)
+        return np.vstack(tilts)
+
     def draws(self, positions: Positions, diagnostics: Diagnostics) -> Draws:
         """The parameters at a sampler's positions. Chains may have swapped components, or left the mode."""
         sites = self.coordinates.parameters(positions)[0]
@@ -142,6 +169,15 @@ class MixturePosterior(Target):
                     terms[batch, index] = densities * weights
         return Scores(log_likelihood + self._log_prior(sites), overlap, terms)
 
+    def _row_gradient(self, position: np.ndarray, row: int, component: int) -> np.ndarray:
+        """The gradient of one row's log joint density with one component."""
+        point, n = self.point(position), self.rows.weights[row] * np.eye(len(self.mode["weights"]))[component]
+        score = self.family.score(point, self.family.statistics(self.rows.values[[row]]))
+        sums, gradient = {"n": n, **score.accumulate(n[:, None])}, {"weights": n}
+        for factor in self.factors:
+            gradient |= factor.likelihood_gradient(point, sums)
+        return self.chain_rule(position, gradient)
+
     def _stack(self, sites: Sites) -> Parameters:
         """The components of all the draws as those of one mixture."""
         n_draws = len(sites["weights"])
@@ -166,9 +202,14 @@ class MixturePosterior(Target):
         return sites, usable
 
     def _better_mode(self, position: np.ndarray) -> str | None:
-        """Chains can leave a poor optimum together, and then look well mixed."""
+        """Chains can leave a poor optimum together, and then look well mixed.
+
+        Optima that differ only in a few rows are the same clusters, and the chains visit them all.
+        """
         found = fit_em(self.rows, self.point(position), tolerance=0.02, max_steps=100).state
-        if not (gain := found.objective - self.state.objective) > BETTER_MODE:
+        [overlap] = self.score({site: value[None] for site, value in found.parameters.items()}).overlap
+        same_clusters = (overlap[linear_sum_assignment(overlap, True)] > overlap.sum(1) / 2).all()
+        if same_clusters or not (gain := found.objective - self.state.objective) > BETTER_MODE:
             return None
         return (
             f"The chains found an optimum {gain:.0f} nats above the fit's, and describe that one. Fit again "

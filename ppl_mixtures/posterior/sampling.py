@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ppl_mixtures.posterior import hamiltonian, importance
-from ppl_mixtures.posterior.gaussian import Gaussian, laplace
+from ppl_mixtures.posterior.gaussian import MOST_DENSE, Gaussian, approximate
 from ppl_mixtures.posterior.target import Diagnostics, Positions, Target
 
 SURPLUS = 1.5
@@ -22,18 +22,14 @@ class Sample(NamedTuple):
 
 def sample(target: Target, n_draws: int, random: np.random.Generator) -> Sample:
     """Draws from a target. Chains round `n_draws` up to a multiple of four."""
-    gaussian = laplace(target)
-    proposals = importance.propose(target, gaussian, SURPLUS * n_draws, random)
-    figures = {"k_hat": proposals.k_hat, "importance_ess": proposals.ess, "proposals": len(proposals.weights)}
-    if proposals.is_reliable:
-        chosen = proposals.resample(n_draws, random)
-        diagnostics = Diagnostics({"sampler": "importance", **figures}, {"proposal": chosen})
-        return Sample(proposals.positions[chosen], diagnostics, gaussian)
+    gaussian, figures = approximate(target, random), {"k_hat": np.nan, "importance_ess": 0.0, "proposals": 0}
+    if len(target.origin) <= MOST_DENSE:
+        proposals = importance.propose(target, gaussian, SURPLUS * n_draws, random)
+        figures = {"k_hat": proposals.k_hat, "importance_ess": proposals.ess, "proposals": len(proposals.weights)}
+        if proposals.is_reliable:
+            chosen = proposals.resample(n_draws, random)
+            diagnostics = Diagnostics({"sampler": "importance", **figures}, {"proposal": chosen})
+            return Sample(proposals.positions[chosen], diagnostics, gaussian)
     positions, diagnostics = hamiltonian.sample(target, gaussian, n_draws, random)
     diagnostics.overall.update(figures)
     return Sample(positions, diagnostics, gaussian)
-
-
-def approximate(target: Target, random: np.random.Generator) -> Gaussian:
-    """A Gaussian near the target."""
-    return laplace(target)

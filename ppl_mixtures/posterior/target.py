@@ -42,6 +42,13 @@ class Target(ABC):
         """The values by whose R-hat and effective sample size Markov chains are judged."""
         return positions
 
+    def tilts(self, positions: Positions) -> Float[np.ndarray, "tilts coordinates"]:
+        """How the gradient of the log density differs between neighbouring modes, as judged from some draws.
+
+        Chains would seldom cross the valleys between such modes, so they try to jump them.
+        """
+        return positions[:0]
+
 
 class Diagnostics(NamedTuple):
     """What a sampler says about its draws."""
