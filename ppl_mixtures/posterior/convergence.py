@@ -1,8 +1,7 @@
-"""Whether Markov chains have mixed."""
+"""Whether Markov chains have mixed, by ArviZ's rank-normalized R-hat and bulk effective sample size."""
 
 import numpy as np
 from jaxtyping import Float
-from numpyro.diagnostics import effective_sample_size, split_gelman_rubin
 
 from ppl_mixtures.posterior.target import Diagnostics
 
@@ -14,8 +13,10 @@ def diagnose(
     values: Float[np.ndarray, "draws values"], by_draw: dict[str, np.ndarray], **overall: float | str
 ) -> Diagnostics:
     """The verdict on `CHAINS` chains, whose draws follow one another in `values`."""
-    chains = values.reshape(CHAINS, -1, values.shape[1])
-    r_hat, ess = float(split_gelman_rubin(chains).max()), float(effective_sample_size(chains).min())
+    from arviz_stats.base import array_stats
+
+    chains = values.T.reshape(values.shape[1], CHAINS, -1)
+    r_hat, ess = float(array_stats.rhat(chains).max()), float(array_stats.ess(chains).min())
     diverging, concern = int(by_draw["diverging"].sum()), None
     if not (r_hat < LARGEST_R_HAT and ess > len(values) / 10 and diverging <= len(values) / 50):
         concern = (
