@@ -1,7 +1,8 @@
 """Times the distributions beside NumPyro's, and on very large trees: `python benchmarks/distributions.py`.
 
 Float32, a flat tree against `Dirichlet`, concentrations up to 100 and validation off, unless a row says
-otherwise. Each figure is the best of many warm, compiled calls, with the two sides taking turns.
+otherwise. A running time is the best of many warm, compiled calls, with the two sides taking turns. A
+compiling time includes tracing, and is the best of three with every cache emptied.
 """
 
 import time
@@ -16,7 +17,7 @@ import numpyro.distributions as dist
 from ppl_mixtures.distributions import DirichletTree, Mixture
 from ppl_mixtures.trees import Tree
 
-SECONDS_PER_RACE = 1.5
+SECONDS_PER_RACE = 1.0
 Race = tuple[str, float | None, Callable[..., Any], Callable[..., Any], tuple[Any, ...]]
 """A title, the speed-up to reach, NumPyro's function, ours, and their arguments."""
 
@@ -56,17 +57,21 @@ def mixture_race(rows: int, parts: int, components: int, target: float | None, l
 
 
 def density_race(
-    rows: int, parts: int, target: float | None, largest: float = 100, validate: bool = False
+    rows: int,
+    parts: int,
+    target: float | None,
+    largest: float = 100,
+    validate: bool = False,
+    gradient: bool = False,
 ) -> Race:
+    def scorer(build: Callable[[jax.Array, bool], dist.Distribution]) -> Callable[..., Any]:
+        if gradient:
+            return jax.value_and_grad(lambda a, x: build(a, validate).log_prob(x).sum())
+        return lambda a, x: build(a, validate).log_prob(x)
+
     _, (a,), x = problem(rows, parts, 1, largest)
-    title = f"log_prob, {rows:,} x {parts:,}, up to {largest:,.0f}" + (", validation on" if validate else "")
-    return (
-        title,
-        target,
-        lambda a, x: theirs(a, validate).log_prob(x),
-        lambda a, x: ours(a, validate).log_prob(x),
-        (a, x),
-    )
+    title = f"log_prob{' and gradient' * gradient}, {rows:,} x {parts:,}, up to {largest:,.0f}"
+    return title + ", validation on" * validate, target, scorer(theirs), scorer(ours), (a, x)
 
 
 def sampling_race(rows: int, parts: int, target: float) -> Race:
@@ -82,12 +87,15 @@ def sampling_race(rows: int, parts: int, target: float) -> Race:
 
 def races() -> Iterator[Race]:
     yield mixture_race(100_000, 32, 10, target=10)
-    yield mixture_race(2_000, 8, 3, target=2)
-    yield mixture_race(100_000, 32, 10, target=None, largest=1e6)
+    yield mixture_race(2_000, 8, 3, target=3)
+    yield mixture_race(100_000, 32, 10, target=3, largest=1e6)
     yield sampling_race(100_000, 10, target=4)
     for rows, parts in (1, 4), (2_000, 8), (100_000, 32), (100, 10_000):
         yield density_race(rows, parts, target=1)
-    yield density_race(100_000, 32, target=None, validate=True)
+    for rows, parts in (2_000, 8), (100_000, 32):
+        yield density_race(rows, parts, target=1, gradient=True)
+    for gradient in False, True:
+        yield density_race(100_000, 32, target=1, validate=True, gradient=gradient)
     yield density_race(100_000, 32, target=None, largest=1e6)
 
 
@@ -115,9 +123,33 @@ def print_races() -> None:
         compiled = [jax.jit(function).lower(*arguments).compile() for function in functions]
         report(title, target, *best_times(compiled, *arguments))
     _, (a,), x = problem(100, 8, 1)
-    laws, key = [theirs(a), ours(a)], jax.random.key(0)
-    report("log_prob outside jit, 100 x 8", 1, *best_times([law.log_prob for law in laws], x))
-    report("sample outside jit, 100 x 8", None, *best_times([law.sample for law in laws], key, (100,)))
+    distributions, key = [theirs(a), ours(a)], jax.random.key(0)
+    report(
+        "log_prob outside jit, 100 x 8",
+        1,
+        *best_times([distribution.log_prob for distribution in distributions], x),
+    )
+    report(
+        "sample outside jit, 100 x 8",
+        None,
+        *best_times([distribution.sample for distribution in distributions], key, (100,)),
+    )
+
+
+def compile_time(function: Callable[..., Any], arguments: tuple[Any, ...]) -> float:
+    jax.clear_caches()
+    start = time.perf_counter()
+    jax.jit(function).lower(*arguments).compile()
+    return time.perf_counter() - start
+
+
+def print_compile_times() -> None:
+    print("| compiling | NumPyro, ms | ours, ms | ratio | target |\n|---|---|---|---|---|")
+    for rows, parts, validate in (2_000, 8, True), (2_000, 8, False), (100_000, 32, True):
+        title, _, *functions, arguments = density_race(rows, parts, None, validate=validate, gradient=True)
+        peer, own = np.min([[compile_time(each, arguments) for each in functions] for _ in range(3)], 0)
+        goal = f"at most 3x, {'met' if own <= 3 * peer else 'missed'}"
+        print(f"| {title} | {peer * 1e3:.0f} | {own * 1e3:.0f} | {own / peer:.1f}x | {goal} |", flush=True)
 
 
 def balanced(n_leaves: int) -> Tree:
@@ -134,11 +166,11 @@ def print_large_trees() -> None:
         for n_leaves in 1_000, 10_000:
             x = jnp.array(rng.dirichlet(np.ones(n_leaves), 100))
             start = time.perf_counter()
-            law = DirichletTree(rng.uniform(1, 100, 2 * n_leaves - 2), shape(n_leaves))
+            distribution = DirichletTree(rng.uniform(1, 100, 2 * n_leaves - 2), shape(n_leaves))
             built = time.perf_counter()
-            score = jax.jit(lambda law, x: law.log_prob(x)).lower(law, x).compile()
+            score = jax.jit(lambda distribution, x: distribution.log_prob(x)).lower(distribution, x).compile()
             compiled = time.perf_counter()
-            seconds = min(timed(score, law, x) for _ in range(5))
+            seconds = min(timed(score, distribution, x) for _ in range(5))
             print(
                 f"| {shape.__name__} | {n_leaves:,} | {built - start:.2f} | {compiled - built:.2f} "
                 f"| {seconds * 1e3:.1f} | {score.memory_analysis().temp_size_in_bytes / 1e6:.0f} |",
@@ -147,7 +179,10 @@ def print_large_trees() -> None:
 
 
 if __name__ == "__main__":
+    jax.config.update("jax_enable_compilation_cache", False)
     print(f"JAX {jax.__version__} on {jax.devices()[0].device_kind}\n")
     print_races()
+    print()
+    print_compile_times()
     print()
     print_large_trees()

@@ -11,14 +11,15 @@ mean. In a table, where every row meets every component of a mixture, a row's ce
 component's mean, and the sums are one matrix product. A table has the components on its first axis, because
 XLA is faster that way.
 
-Rows without zeros at moderate concentrations can take a shortcut that is two to three times as fast: the same
-formula, with one center for all rows and no corrections for rounding.
+Many rows without zeros, at moderate concentrations, take a shortcut that runs two to three times as fast: the
+same formula with one center for all rows, and without the corrections for rounding.
 """
 
 import math
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import partial
-from typing import Literal
+from typing import Literal, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -34,14 +35,18 @@ from ppl_mixtures.trees import Layout, Tree
 
 Branches = Float[Array, "... branches"]
 Leaves = Float[Array, "... leaves"]
+PerBlock = Float[Array, "... blocks"]
 Scalars = Float[Array, "..."]
 Total = Literal["one", "nearly one", "any"]
 """What the rows are known to sum to."""
 
+SHORTCUT_CELLS = 2**15
+"""With fewer terms than this, the shortcut saves less time than it takes to compile."""
 _CHUNK_CELLS = 2**17
 """So many cells of a table stay in a processor's cache."""
 
 _einsum = partial(jnp.einsum, precision="highest")
+_compiled = partial(jax.jit, static_argnames="self")
 
 
 def blocks_of(layout: Layout) -> Blocks:
@@ -49,7 +54,7 @@ def blocks_of(layout: Layout) -> Blocks:
     return Blocks(layout.block, layout.n_blocks)
 
 
-def log_shares(layout: Layout, log_x: Leaves, log_masses: Float[Array, "... blocks"]) -> Branches:
+def log_shares(layout: Layout, log_x: Leaves, log_masses: PerBlock) -> Branches:
     """`log(b)`, from the logs of the parts and of the inner nodes' masses. It is -inf for an empty branch."""
     return join(log_x, log_masses[..., :-1]) - blocks_of(layout).spread(_finite(log_masses))
 
@@ -63,9 +68,12 @@ def log_prob(tree: Tree, a: Branches, x: Leaves, total: Total) -> Scalars:
     """The log density of `x / sum(x)`, and -inf where a part is negative, infinite or missing."""
     dtype = jnp.result_type(a, x)
     a, x = a.astype(dtype), x.astype(dtype)
-    if a.ndim > 1 and x.ndim > 1 and x.shape[-2] == 1 < a.shape[-2]:
-        return jnp.moveaxis(_Table(tree, total).log_prob(a, x.squeeze(-2)), 0, -1)
-    return _Elementwise(tree, total).log_prob(a, x)
+    # A table scores each component at every other's mean, which pays only if the rows outnumber them.
+    table = a.ndim > 1 and x.ndim > 1 and x.shape[-2] == 1 < a.shape[-2] <= math.prod(x.shape[:-1])
+    density = (_Table if table else _Elementwise)(tree, total)
+    cells = math.prod(np.broadcast_shapes(a.shape[:-1], x.shape[:-1])) * a.shape[-1]
+    score = density.general if cells < SHORTCUT_CELLS else density.fastest
+    return jnp.moveaxis(score(a, x.squeeze(-2)), 0, -1) if table else score(a, x)
 
 
 def log_prob_from_log(tree: Tree, a: Branches, log_b: Branches) -> Scalars:
@@ -75,11 +83,38 @@ def log_prob_from_log(tree: Tree, a: Branches, log_b: Branches) -> Scalars:
 
 
 @dataclass(frozen=True)
-class _Density:
-    """The pieces of the formula."""
+class _Density(ABC):
+    """The pieces of the formula, and the choice between its two forms."""
 
     tree: Tree
     total: Total
+
+    @abstractmethod
+    def general(self, a: Branches, x: Leaves) -> Scalars:
+        """The log density of any rows, at any concentration."""
+
+    @abstractmethod
+    def shortcut(self, a: Branches, x: Leaves) -> Scalars:
+        """The log density of rows without zeros, if `is_moderate`."""
+
+    @abstractmethod
+    def is_moderate(self, a: Branches) -> Bool[Array, ""]:
+        """Whether the shortcut's rounding error is small."""
+
+    def fastest(self, a: Branches, x: Leaves) -> Scalars:
+        """Takes the shortcut if the numbers allow it."""
+        fixed_a, fixed_x = stop_gradient((a, x))
+        moderate, attempt = self.is_moderate(fixed_a), self.shortcut(fixed_a, fixed_x)
+        stands = everywhere(moderate & jnp.isfinite(attempt.sum()))
+        value = cond(stands, lambda: attempt, lambda: self.general(fixed_a, fixed_x))
+
+        # An infinite attempt would spoil a gradient, so for one the rows are looked over first.
+        # XLA's `min` is slow in some versions and drops NaN in others, but this sum is finite only inside.
+        totals = 0 if self.total == "one" else self.tree.layout.masses(fixed_x)[..., -1:]
+        interior = jnp.isfinite(jax.lax.rsqrt(fixed_x - jnp.finfo(x.dtype).tiny * abs(totals)).sum(-1)).all()
+        return unless_differentiated(
+            value, cond(everywhere(moderate & interior), self.shortcut, self.general, a, x)
+        )
 
     @property
     def blocks(self) -> Blocks:
@@ -101,14 +136,9 @@ class _Density:
         masses = self.tree.layout.masses(x)
         return join(x, masses[..., :-1]) / self.blocks.spread(abs(masses))
 
-    def log_ratios(self, x: Leaves, center: Branches) -> Branches:
-        """`log(b / center)` as constants."""
+    def log_ratios(self, x: Leaves, center: Branches) -> "_LogRatios":
         log_b = log_shares_of(self.tree.layout, x) if self.total == "any" else None
-        return _exact_log_ratios(self.blocks, self.shares(x, self.total != "any"), center, log_b)
-
-    def following(self, log_ratios: Branches, x: Leaves) -> Branches:
-        """The `log_ratios`, with their derivatives in `x`."""
-        return _following(self.tree, log_ratios, x)
+        return _LogRatios.of(self.blocks, self.shares(x, self.total != "any"), center, log_b)
 
     def votes(self, a: Branches) -> Branches:
         """A leaf's power in the density is `a - 1`, and a nest's is `a` less its children's total."""
@@ -119,43 +149,37 @@ class _Density:
     def zeros(self, x: Leaves) -> Branches:
         return boundary.zeros_among(self.tree.layout.branch_sums(x) if self.tree.nests else x)
 
-    def is_moderate(self, a: Branches, log_offsets: Branches | int, most: int | None) -> Bool[Array, ""]:
-        """Whether the shortcut's rounding error, about `eps` times the sum of its terms' sizes, is small.
-
-        That is 1e-9 nats in float64 and 0.001 in float32, where long rows, whose log densities are larger,
-        are allowed more.
-        """
-        sizes = (stop_gradient(a) + self.leaves_under(a)) * (1 + abs(log_offsets))
-        allowed = np.clip(128 * a.shape[-1], 8_000, most) if a.dtype == jnp.float32 else 4e6
-        return (sizes.sum(-1) < allowed).all()
+    def plain_log_ratios(self, x: Leaves, center: Branches) -> Branches:
+        ratios = self.shares(stop_gradient(x), self.total == "one") / center
+        return _following(self.tree, jnp.log(jnp.maximum(ratios, 0)), x)  # The floor makes XLA's loop faster.
 
 
 class _Elementwise(_Density):
     """Rows and distributions broadcast against each other."""
 
-    def log_prob(self, a: Branches, x: Leaves) -> Scalars:
-        """With no gradient to spoil, the shortcut is simply tried. With one, it is not worth compiling."""
-        fixed_a, fixed_x = stop_gradient((a, x))
-        attempt = self.shortcut(fixed_a, fixed_x)
-        stands = everywhere(self.is_moderate(a, 0, None) & jnp.isfinite(attempt.sum()))
-        value = cond(stands, lambda: attempt, lambda: self.general(fixed_a, fixed_x))
-        return unless_differentiated(value, self.general(a, x))
+    def is_moderate(self, a: Branches) -> Bool[Array, ""]:
+        return _rounds_little(a + self.leaves_under(a), most=None)
 
+    @_compiled
     def shortcut(self, a: Branches, x: Leaves) -> Scalars:
-        return self.from_mean(a, jnp.log(self.shares(x, self.total == "one") / self.mean(a)))
+        return self.from_mean(a, self.plain_log_ratios(x, self.mean(a)))
 
-    @partial(jax.jit, static_argnames="self")
+    @_compiled
     def general(self, a: Branches, x: Leaves) -> Scalars:
         fixed = stop_gradient(x)
-        value = self.from_mean(a, self.following(self.log_ratios(fixed, self.mean(a)), x))
+        logs, log_sums = self.log_ratios(fixed, self.mean(a))
+        value = self.from_mean(a, _following(self.tree, logs, x)) - self.surplus(a, log_sums)
         return value + boundary.verdict((self.votes(a) * self.zeros(fixed)).sum(-1))
 
     def from_log(self, a: Branches, log_b: Branches) -> Scalars:
         fixed = stop_gradient(log_b)
-        logs = with_gradient_of(
-            _exact_log_ratios(self.blocks, jnp.exp(fixed), self.mean(a), fixed), _finite(log_b)
-        )
-        return self.from_mean(a, logs) + boundary.verdict((self.votes(a) * (fixed == -jnp.inf)).sum(-1))
+        logs, log_sums = _LogRatios.of(self.blocks, jnp.exp(fixed), self.mean(a), fixed)
+        value = self.from_mean(a, with_gradient_of(logs, _finite(log_b))) - self.surplus(a, log_sums)
+        return value + boundary.verdict((self.votes(a) * (fixed == -jnp.inf)).sum(-1))
+
+    def surplus(self, a: Branches, log_sums: PerBlock) -> Scalars:
+        """What the log density gains because rounded shares do not sum to exactly 1."""
+        return (self.blocks.total(a - self.leaves_under(a)) * log_sums).sum(-1)
 
     def from_mean(self, a: Branches, log_ratios: Branches) -> Scalars:
         n = self.leaves_under(a)
@@ -166,21 +190,19 @@ class _Elementwise(_Density):
 class _Table(_Density):
     """Every row meets each distribution along the last batch axis of `a`."""
 
-    def log_prob(self, a: Branches, x: Leaves) -> Scalars:
-        """The rows are looked over first, because an infinite attempt would spoil the gradient."""
-        fixed, means = stop_gradient(x), self.mean(a)
-        largest = 1 if self.total == "one" else self.tree.layout.masses(fixed).max(initial=1)
-        interior = fixed.min(initial=1) > jnp.finfo(x.dtype).tiny * largest
-        moderate = self.is_moderate(a, jnp.log(means.mean(-2, keepdims=True) / means), 32_000)
-        return cond(everywhere(moderate & interior), self.shortcut, self.general, a, x)
+    def is_moderate(self, a: Branches) -> Bool[Array, ""]:
+        means = self.mean(a)
+        offsets = abs(jnp.log(means.mean(-2, keepdims=True) / means))
+        return _rounds_little((a + self.leaves_under(a)) * (1 + offsets), most=32_000)
 
+    @_compiled
     def shortcut(self, a: Branches, x: Leaves) -> Scalars:
         center = self.mean(a).mean(-2)
-        logs = self.following(jnp.log(self.shares(stop_gradient(x), self.total == "one") / center), x)
-        products = _products(a - self.leaves_under(a), logs)
+        products = _products(a - self.leaves_under(a), self.plain_log_ratios(x, center))
         at_center = jnp.array(self.at_center(a, center[..., None, :]), ndmin=products.ndim)
         return products + jnp.moveaxis(at_center, -1, 0)
 
+    @_compiled
     def general(self, a: Branches, x: Leaves) -> Scalars:
         n_components, means, votes = a.shape[-2], self.mean(a), self.votes(a)
         # The distance to a mean is chi-squared, with each block weighted by its share of the concentration.
@@ -190,7 +212,8 @@ class _Table(_Density):
             nearest = _products(weights, _finite(self.shares(x, self.total != "any") ** 2)).argmin(0)
             center = _einsum("...k,...ke->...e", jax.nn.one_hot(nearest, n_components, dtype=a.dtype), means)
             decided = jnp.nan_to_num(jnp.sign(_products(votes, self.zeros(x))), nan=1).astype(np.int8)
-            return nearest, self.log_ratios(x, center), jnp.moveaxis(decided, 0, -1)
+            logs, log_sums = self.log_ratios(x, center)
+            return nearest, logs - self.blocks.spread(log_sums), jnp.moveaxis(decided, 0, -1)
 
         chunk = math.ceil(_CHUNK_CELLS / max(math.prod(x.shape[1:-1]) * a.shape[-1], 1))
         own_rows = x.ndim >= a.ndim
@@ -198,7 +221,7 @@ class _Table(_Density):
         chosen = nearest == np.arange(n_components).reshape(-1, *[1] * nearest.ndim)
         at_centers = self.at_center(a[..., None, :], means[..., None, :, :])
         value = _einsum("...jk,k...->j...", at_centers, chosen.astype(a.dtype))
-        value += _products(a - self.leaves_under(a), self.following(logs, x))
+        value += _products(a - self.leaves_under(a), _following(self.tree, logs, x))
         return value + boundary.verdict(jnp.moveaxis(decided, -1, 0).astype(a.dtype))
 
     def at_center(self, a: Branches, center: Branches) -> Scalars:
@@ -212,27 +235,43 @@ def _products(components: Branches, rows: Branches) -> Scalars:
     return _einsum("...ke,...e->k...", components, rows)
 
 
+def _rounds_little(sizes: Branches, most: int | None) -> Bool[Array, ""]:
+    """Whether the rounding error of a sum, about `eps` times the sum of its terms' sizes, is small.
+
+    That is 1e-9 nats in float64 and 0.001 in float32. Long rows have larger log densities, and are allowed
+    more, up to sizes that sum to `most`.
+    """
+    allowed = np.clip(128 * sizes.shape[-1], 8_000, most) if sizes.dtype == jnp.float32 else 4e6
+    return (sizes.sum(-1) < allowed).all()
+
+
 def _finite(values: Array) -> Array:
     return jnp.where(jnp.isfinite(values), values, 0)
 
 
-def _exact_log_ratios(blocks: Blocks, b: Branches, center: Branches, log_b: Branches | None) -> Branches:
-    """`log(b / center)`, with an error in step with its size, and 0 where it is not finite.
+class _LogRatios(NamedTuple):
+    """`log(b / center)` is `logs - log_sums`. Their errors are in step with their sizes, not with 1."""
 
-    Rounding the quotient, and shares that miss a sum of 1, would each cost `eps`. Both are repaired from
-    `b - center`, which is exact when it is small. `log_b` is needed if the shares can underflow.
-    """
-    tiny = jnp.finfo(b.dtype).tiny
-    ratio = (b if log_b is None else jnp.maximum(b, tiny)) / center
-    logs = jnp.log(ratio) + (jnp.minimum((b - center) / center, 1) - (jnp.minimum(ratio, 2) - 1))
-    if log_b is not None:
-        logs += jnp.minimum(log_b - math.log(tiny), 0)
-    excess = blocks.total(b + -center)  # Written as `b - center` again, XLA would store the whole array.
-    return _finite(logs) - blocks.spread(_finite(excess * (1 - excess / 2)))
+    logs: Branches
+    log_sums: PerBlock
+    """The log of each block's sum of shares, which rounding moves away from 1."""
+
+    @classmethod
+    def of(cls, blocks: Blocks, b: Branches, center: Branches, log_b: Branches | None) -> Self:
+        """What would not be finite is 0. `log_b` is needed only if the shares can underflow."""
+        tiny = jnp.finfo(b.dtype).tiny
+        ratio = (b if log_b is None else jnp.maximum(b, tiny)) / center
+        # Near the center `b - center` is exact, so it shows how the ratio was rounded.
+        logs = jnp.log(ratio) + (jnp.minimum((b - center) / center, 1) - (jnp.minimum(ratio, 2) - 1))
+        if log_b is not None:
+            logs += jnp.minimum(log_b - math.log(tiny), 0)
+        excess = blocks.total(b + -center)  # If this were `b - center` again, XLA would store that array.
+        return cls(_finite(logs), _finite(excess * (1 - excess / 2)))
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _following(tree: Tree, log_ratios: Branches, x: Leaves) -> Branches:
+    """Constant `log_ratios`, with the derivatives in `x` that they have on paper."""
     return log_ratios
 
 

@@ -47,10 +47,11 @@ def test_gradient_of_a_density_in_every_argument(x64):
         assert_allclose(got, differences(exact, point), rtol=1e-5, atol=1e-5 if x64 else 2e-3)
 
 
-def test_slope_in_the_overall_concentration_survives_float32():
+@pytest.mark.parametrize("n_rows", [1, 2])
+def test_slope_in_the_overall_concentration_survives_float32(n_rows):
     def scores(log_size):
         laws = ppm.DirichletTree(jnp.exp(log_size) * np.array([[1, 2, 3, 2], [3, 1, 1, 1]]), Tree.flat(4))
-        return ppm.Mixture([0.5, 0.5], laws).log_prob(np.array([1, 2, 3, 2]) / 8)
+        return ppm.Mixture([0.5, 0.5], laws).log_prob(np.array([[1, 2, 3, 2]] * n_rows) / 8).mean()
 
     slope = jax.jit(jax.grad(scores))
     assert_allclose([slope(np.log(size)) for size in (1e4, 1e6, 1e8)], 1.5, atol=1e-3)

@@ -31,14 +31,14 @@ def test_within_a_hundredth_of_a_nat_at_any_concentration(tree):
 
 def test_many_rows_need_no_array_of_rows_by_components_by_parts():
     rng = np.random.default_rng(0)
-    a, x = rng.uniform(1, 9, (20, 32)), rng.dirichlet(np.full(32, 5.0), 2003)
+    a, x = rng.uniform(1, 9, (20, 32)), rng.dirichlet(np.full(32, 5.0), 5003)
 
     def score(a):
         scores = ppm.Mixture(np.ones(20), ppm.DirichletTree(a, Tree.flat(32))).log_prob(x)
         return scores.sum(), scores
 
     compiled = jax.jit(jax.grad(score, has_aux=True)).lower(a).compile()
-    assert compiled.memory_analysis().temp_size_in_bytes < 4 * 2003 * 20 * 32
+    assert compiled.memory_analysis().temp_size_in_bytes < 4 * 5003 * 20 * 32
     for size in 1, 300:
         joint = np.array([scipy.stats.dirichlet(size * law).logpdf(x.T) for law in a]) - np.log(20)
         shares = scipy.special.softmax(joint, 0)
@@ -50,11 +50,23 @@ def test_many_rows_need_no_array_of_rows_by_components_by_parts():
         )
 
 
-def test_vmap_still_runs_only_one_form():
-    def score(a):
-        return ppm.DirichletTree(a, THREE).log_prob(np.full((5, 3), 1 / 3))
-
-    assert "cond[" in str(jax.make_jaxpr(jax.vmap(score))(np.ones((2, 3))))
+@pytest.mark.parametrize("size", [1e4, 1e6, 1e8])
+def test_components_that_overlap_or_differ_in_where_they_are_sharp(size):
+    rng, nodes = np.random.default_rng(1), np.array(oracles.FOUR.parents)
+    shared, other = rng.uniform(0.2, 1, (2, 6))
+    a = np.float32(
+        [
+            size * shared,
+            size * shared * (1 + rng.normal(size=6) / size**0.5),
+            5 * shared,
+            other * np.where(nodes == 0, size, 5),
+            other[::-1] * np.where(nodes == 1, size, 5),
+        ]
+    )
+    x = np.float32([oracles.draw(rng, oracles.FOUR, row) for row in np.repeat(a, 6, 0)])
+    joint = [[oracles.nested_density(oracles.FOUR, each, row) for each in a] for row in x]
+    mixture = ppm.Mixture(np.ones(5), ppm.DirichletTree(a, oracles.FOUR))
+    assert_allclose(mixture.log_prob(x), logsumexp(joint, 1) - np.log(5), atol=0.01)
 
 
 @pytest.mark.parametrize("x64", [False, True])
