@@ -6,6 +6,7 @@ and every result is summed over the blocks. JAX only.
 """
 
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
 from ppl_mixtures.arrays import safe_log, trigamma
@@ -18,6 +19,11 @@ Scalars = Float[Array, "*batch"]
 
 def _totals(blocks: Blocks, a: Entries) -> Entries:
     return blocks.spread(blocks.total(a))
+
+
+def _with_totals(blocks: Blocks, a: Entries) -> Float[Array, "*batch both"]:
+    """The entries and then the totals, so that a function of both is compiled once."""
+    return jnp.concatenate([a, blocks.total(a)], -1)
 
 
 def _siblings(blocks: Blocks, a: Entries) -> Entries:
@@ -37,7 +43,8 @@ def log_mean(blocks: Blocks, a: Entries) -> Entries:
 
 def jensen_gap(blocks: Blocks, a: Entries) -> Entries:
     """`log(E b) - E log(b)`."""
-    return digamma_gap(a) - blocks.spread(digamma_gap(blocks.total(a)))
+    gaps = digamma_gap(_with_totals(blocks, a))
+    return gaps[..., : -blocks.size] - blocks.spread(gaps[..., -blocks.size :])
 
 
 def log_square_ratio(blocks: Blocks, a: Entries) -> Entries:
@@ -47,7 +54,8 @@ def log_square_ratio(blocks: Blocks, a: Entries) -> Entries:
 
 def log_peak(blocks: Blocks, a: Entries) -> Scalars:
     """The log density at the mean, where it is highest."""
-    return lgamma_gap(a).sum(-1) - lgamma_gap(blocks.total(a)).sum(-1)
+    signs = np.repeat(np.array([1, -1], a.dtype), [a.shape[-1], blocks.size])
+    return (signs * lgamma_gap(_with_totals(blocks, a))).sum(-1)
 
 
 def log_density(blocks: Blocks, a: Entries, b: Entries, log_b: Entries) -> Scalars:

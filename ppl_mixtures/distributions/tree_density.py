@@ -19,13 +19,13 @@ import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import partial
-from typing import Literal, NamedTuple, Self
+from typing import Literal
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.lax import cond, stop_gradient
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 
 from ppl_mixtures.arrays import join, safe_log
 from ppl_mixtures.blocks import Blocks, centered
@@ -35,7 +35,6 @@ from ppl_mixtures.trees import Layout, Tree
 
 Branches = Float[Array, "... branches"]
 Leaves = Float[Array, "... leaves"]
-PerBlock = Float[Array, "... blocks"]
 Scalars = Float[Array, "..."]
 Total = Literal["one", "nearly one", "any"]
 """What the rows are known to sum to."""
@@ -54,7 +53,7 @@ def blocks_of(layout: Layout) -> Blocks:
     return Blocks(layout.block, layout.n_blocks)
 
 
-def log_shares(layout: Layout, log_x: Leaves, log_masses: PerBlock) -> Branches:
+def log_shares(layout: Layout, log_x: Leaves, log_masses: Float[Array, "... blocks"]) -> Branches:
     """`log(b)`, from the logs of the parts and of the inner nodes' masses. It is -inf for an empty branch."""
     return join(log_x, log_masses[..., :-1]) - blocks_of(layout).spread(_finite(log_masses))
 
@@ -134,11 +133,11 @@ class _Density(ABC):
         if closed and not self.tree.nests:
             return x
         masses = self.tree.layout.masses(x)
-        return join(x, masses[..., :-1]) / self.blocks.spread(abs(masses))
+        return join(x, masses[..., :-1]) * self.blocks.spread(1 / abs(masses))
 
-    def log_ratios(self, x: Leaves, center: Branches) -> "_LogRatios":
+    def log_ratios(self, x: Leaves, center: Branches) -> Branches:
         log_b = log_shares_of(self.tree.layout, x) if self.total == "any" else None
-        return _LogRatios.of(self.blocks, self.shares(x, self.total != "any"), center, log_b)
+        return _exact_log_ratios(self.blocks, self.shares(x, self.total != "any"), center, log_b)
 
     def votes(self, a: Branches) -> Branches:
         """A leaf's power in the density is `a - 1`, and a nest's is `a` less its children's total."""
@@ -148,6 +147,12 @@ class _Density(ABC):
 
     def zeros(self, x: Leaves) -> Branches:
         return boundary.zeros_among(self.tree.layout.branch_sums(x) if self.tree.nests else x)
+
+    def from_mean(self, a: Branches, log_ratios: Branches) -> Scalars:
+        """The log density at the shares `b` for which `log(b / mean)` is given."""
+        n = self.leaves_under(a)
+        at_mean = _log_density_at_fixed_mean(self.tree, a) - (n * jnp.log(self.mean(a))).sum(-1)
+        return at_mean + ((a - n) * log_ratios).sum(-1)
 
     def plain_log_ratios(self, x: Leaves, center: Branches) -> Branches:
         ratios = self.shares(stop_gradient(x), self.total == "one") / center
@@ -167,24 +172,14 @@ class _Elementwise(_Density):
     @_compiled
     def general(self, a: Branches, x: Leaves) -> Scalars:
         fixed = stop_gradient(x)
-        logs, log_sums = self.log_ratios(fixed, self.mean(a))
-        value = self.from_mean(a, _following(self.tree, logs, x)) - self.surplus(a, log_sums)
+        value = self.from_mean(a, _following(self.tree, self.log_ratios(fixed, self.mean(a)), x))
         return value + boundary.verdict((self.votes(a) * self.zeros(fixed)).sum(-1))
 
     def from_log(self, a: Branches, log_b: Branches) -> Scalars:
         fixed = stop_gradient(log_b)
-        logs, log_sums = _LogRatios.of(self.blocks, jnp.exp(fixed), self.mean(a), fixed)
-        value = self.from_mean(a, with_gradient_of(logs, _finite(log_b))) - self.surplus(a, log_sums)
+        logs = _exact_log_ratios(self.blocks, jnp.exp(fixed), self.mean(a), fixed)
+        value = self.from_mean(a, with_gradient_of(logs, _finite(log_b)))
         return value + boundary.verdict((self.votes(a) * (fixed == -jnp.inf)).sum(-1))
-
-    def surplus(self, a: Branches, log_sums: PerBlock) -> Scalars:
-        """What the log density gains because rounded shares do not sum to exactly 1."""
-        return (self.blocks.total(a - self.leaves_under(a)) * log_sums).sum(-1)
-
-    def from_mean(self, a: Branches, log_ratios: Branches) -> Scalars:
-        n = self.leaves_under(a)
-        at_mean = _log_density_at_fixed_mean(self.tree, a) - (n * jnp.log(self.mean(a))).sum(-1)
-        return at_mean + ((a - n) * log_ratios).sum(-1)
 
 
 class _Table(_Density):
@@ -197,38 +192,40 @@ class _Table(_Density):
 
     @_compiled
     def shortcut(self, a: Branches, x: Leaves) -> Scalars:
-        center = self.mean(a).mean(-2)
-        products = _products(a - self.leaves_under(a), self.plain_log_ratios(x, center))
-        at_center = jnp.array(self.at_center(a, center[..., None, :]), ndmin=products.ndim)
+        means = self.mean(a)
+        center = means.mean(-2, keepdims=True)
+        products = _products(a - self.leaves_under(a), self.plain_log_ratios(x, center[..., 0, :]))
+        at_center = jnp.array(self.from_mean(a, jnp.log(center / means)), ndmin=products.ndim)
         return products + jnp.moveaxis(at_center, -1, 0)
 
     @_compiled
     def general(self, a: Branches, x: Leaves) -> Scalars:
-        n_components, means, votes = a.shape[-2], self.mean(a), self.votes(a)
+        # A bad traced parameter makes its own component NaN, and must not reach the others as their center.
+        usable = stop_gradient(jnp.where((a > 0) & (a < jnp.inf), a, 1))
+        n_components, means, votes = a.shape[-2], self.mean(usable), self.votes(a)
         # The distance to a mean is chi-squared, with each block weighted by its share of the concentration.
-        weights = stop_gradient(a / a.sum(-1, keepdims=True)) / means / means
+        weights = self.blocks.spread(self.blocks.total(usable) / usable.sum(-1, keepdims=True)) / means
 
         def measure(x: Leaves) -> tuple[Array, ...]:
             nearest = _products(weights, _finite(self.shares(x, self.total != "any") ** 2)).argmin(0)
             center = _einsum("...k,...ke->...e", jax.nn.one_hot(nearest, n_components, dtype=a.dtype), means)
             decided = jnp.nan_to_num(jnp.sign(_products(votes, self.zeros(x))), nan=1).astype(np.int8)
-            logs, log_sums = self.log_ratios(x, center)
-            return nearest, logs - self.blocks.spread(log_sums), jnp.moveaxis(decided, 0, -1)
+            return nearest, self.log_ratios(x, center), jnp.moveaxis(decided, 0, -1)
 
         chunk = math.ceil(_CHUNK_CELLS / max(math.prod(x.shape[1:-1]) * a.shape[-1], 1))
         own_rows = x.ndim >= a.ndim
         nearest, logs, decided = in_chunks(measure, stop_gradient(x), chunk if own_rows else len(x))
-        chosen = nearest == np.arange(n_components).reshape(-1, *[1] * nearest.ndim)
-        at_centers = self.at_center(a[..., None, :], means[..., None, :, :])
-        value = _einsum("...jk,k...->j...", at_centers, chosen.astype(a.dtype))
+        between = _exact_log_ratios(self.blocks, means[..., None, :, :], means[..., None, :], None)
+        value = _column(self.from_mean(a[..., None, :], between), nearest)
         value += _products(a - self.leaves_under(a), _following(self.tree, logs, x))
         return value + boundary.verdict(jnp.moveaxis(decided, -1, 0).astype(a.dtype))
 
-    def at_center(self, a: Branches, center: Branches) -> Scalars:
-        log_center = jnp.log(center)
-        return centered.log_density(self.blocks, a, center, log_center) - (
-            self.leaves_under(a) * log_center
-        ).sum(-1)
+
+@partial(jax.checkpoint, prevent_cse=False)
+def _column(table: Float[Array, "... components centers"], index: Int[Array, "..."]) -> Scalars:
+    """`table[..., index]` with the components first, by a product, which XLA runs faster than indexing."""
+    chosen = index == np.arange(table.shape[-1]).reshape(-1, *[1] * index.ndim)
+    return _einsum("...jk,k...->j...", table, chosen.astype(table.dtype))
 
 
 def _products(components: Branches, rows: Branches) -> Scalars:
@@ -249,24 +246,19 @@ def _finite(values: Array) -> Array:
     return jnp.where(jnp.isfinite(values), values, 0)
 
 
-class _LogRatios(NamedTuple):
-    """`log(b / center)` is `logs - log_sums`. Their errors are in step with their sizes, not with 1."""
+def _exact_log_ratios(blocks: Blocks, b: Branches, center: Branches, log_b: Branches | None) -> Branches:
+    """`log(b / center)`, with an error in step with its size. What would not be finite is 0.
 
-    logs: Branches
-    log_sums: PerBlock
-    """The log of each block's sum of shares, which rounding moves away from 1."""
-
-    @classmethod
-    def of(cls, blocks: Blocks, b: Branches, center: Branches, log_b: Branches | None) -> Self:
-        """What would not be finite is 0. `log_b` is needed only if the shares can underflow."""
-        tiny = jnp.finfo(b.dtype).tiny
-        ratio = (b if log_b is None else jnp.maximum(b, tiny)) / center
-        # Near the center `b - center` is exact, so it shows how the ratio was rounded.
-        logs = jnp.log(ratio) + (jnp.minimum((b - center) / center, 1) - (jnp.minimum(ratio, 2) - 1))
-        if log_b is not None:
-            logs += jnp.minimum(log_b - math.log(tiny), 0)
-        excess = blocks.total(b + -center)  # If this were `b - center` again, XLA would store that array.
-        return cls(_finite(logs), _finite(excess * (1 - excess / 2)))
+    Near the center `b - center` is exact. It shows how the ratio was rounded, and by how much the rounded
+    shares miss a sum of 1. `log_b` is needed only if the shares can underflow.
+    """
+    tiny = jnp.finfo(b.dtype).tiny
+    ratio = (b if log_b is None else jnp.maximum(b, tiny)) / center
+    logs = jnp.log(ratio) + (jnp.minimum((b - center) / center, 1) - (jnp.minimum(ratio, 2) - 1))
+    if log_b is not None:
+        logs += jnp.minimum(log_b - math.log(tiny), 0)
+    excess = blocks.total(b + -center)  # If this were `b - center` again, XLA would store that array.
+    return _finite(logs) - blocks.spread(_finite(excess * (1 - excess / 2)))
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))

@@ -57,7 +57,7 @@ class Layout(NamedTuple):
 
     def _is_small_and_known(self) -> bool:
         """Whether a leaves x blocks matrix is at hand, and a product with it beats scattering."""
-        return isinstance(self.block, np.ndarray) and self.n_leaves <= 128
+        return isinstance(self.block, np.ndarray) and self.n_blocks > 1 and self.n_leaves <= 128
 
     def log_masses(self, log_leaves: Float[Array, "*batch leaves"]) -> Float[Array, "*batch blocks"]:
         """`log(masses(exp(log_leaves)))` without underflow. JAX only."""

@@ -93,6 +93,15 @@ def test_dead_components_take_no_part(x64):
             )
 
 
+def test_a_bad_traced_component_does_not_spoil_the_others():
+    score = jax.jit(lambda a, x: ppm.DirichletTree(a, THREE).log_prob(x[:, None]))
+    x = np.array([[0.2, 0.3, 0.5], [0.6, 0.3, 0.1]])
+    for bad in np.nan, np.inf, -9:
+        spoiled, sound = score(np.array([[bad, 2, 3], [4, 2, 3]], float), x).T
+        assert np.isnan(spoiled).all()
+        assert_allclose(sound, scipy.stats.dirichlet([4, 2, 3]).logpdf(x.T), atol=1e-5)
+
+
 def test_over_any_numpyro_distribution():
     weights, normals = (
         np.array([[1.0, 3.0], [2.0, 0.0]]),
