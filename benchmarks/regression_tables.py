@@ -4,6 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.special import softmax
+
+from ppl_mixtures import Tree
 
 DISTRIBUTIONS = ("Dirichlet", "Gamma", "logistic normal", "correlated, heavy tails", "zero-inflated")
 
@@ -77,3 +80,28 @@ def _add_noise(random, distribution, means):
     if distribution == "zero-inflated":
         amounts *= np.where(random.random(means.shape) < 0.15, 1e-9, 1)
     return amounts
+
+
+def large_table(random, n_rows, n_parts, n_covariates, depth=None, n_subjects=0, spread=1.0):
+    """Covariates, Dirichlet rows or counts of this depth, and the formula. A third of the slopes are real."""
+    x = random.normal(size=(n_rows, n_covariates))
+    slopes = random.normal(0, 0.3, (n_covariates, n_parts)) * (random.random((n_covariates, n_parts)) < 1 / 3)
+    covariates, logs = pd.DataFrame(x).add_prefix("x"), random.normal(0, spread, n_parts) + x @ slopes
+    formula = " + ".join(covariates)
+    if n_subjects:
+        covariates["subject"], formula = np.arange(n_rows) % n_subjects, formula + " + (1|subject)"
+        logs += random.normal(0, 0.5, (n_subjects, n_parts))[covariates.subject]
+    amounts = random.gamma(50 * softmax(logs, axis=1))
+    shares = amounts / amounts.sum(1, keepdims=True)
+    Y = pd.DataFrame(shares if depth is None else random.multinomial(depth, shares)).add_prefix("part")
+    return covariates, Y, formula
+
+
+def taxonomy(random, parts):
+    """Five ranks, each with a third as many taxa as the one below, of uneven sizes."""
+    taxon, ranks = np.arange(len(parts)), {}
+    for rank in ("genus", "family", "order", "class", "phylum"):
+        size = taxon.max() + 1
+        taxon = random.choice(size // 3 + 1, size, p=random.dirichlet(np.ones(size // 3 + 1)))[taxon]
+        ranks = {rank: [f"{rank} {each}" for each in taxon], **ranks}
+    return Tree.from_taxonomy(pd.DataFrame(ranks, index=parts))

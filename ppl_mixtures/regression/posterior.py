@@ -24,6 +24,8 @@ from ppl_mixtures.posterior.gaussian import Gaussian
 from ppl_mixtures.posterior.report import LEGEND, TOLERANCE, CrossCheck, Finding
 from ppl_mixtures.posterior.target import Diagnostics, Positions
 from ppl_mixtures.regression import svi
+from ppl_mixtures.regression.design import Design
+from ppl_mixtures.regression.likelihood import Predictors
 from ppl_mixtures.regression.fit import RegressionResult, make_objective
 from ppl_mixtures.regression.inputs import Covariates
 from ppl_mixtures.regression.objective import join
@@ -179,6 +181,15 @@ def cross_check(
     }
     legend = f"{LEGEND} width: the median standard deviation over the calibrated one."
     return CrossCheck(fit.columns.rename("quantity"), spread, findings, legend)
+
+
+def share_draws(result: RegressionResult, design: Design, draws: "DataTree") -> Iterator[np.ndarray]:
+    """The leaves' mean shares in each of `to_arviz`'s draws, with random intercepts of zero."""
+    if draws["posterior"].attrs.get("fit_log_likelihood") != result.summary.log_likelihood:
+        raise ValueError("The draws come from another fit; pass this model's to_arviz(covariates, Y).")
+    matrix = design.fixed @ np.linalg.inv(result.mean.basis)
+    for coef in np.concatenate(draws["posterior"]["coef"].to_numpy()):
+        yield result.mean_shares(Predictors(matrix @ coef, np.zeros((1, result.blocks.size))))
 
 
 @contextmanager
