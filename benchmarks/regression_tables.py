@@ -17,6 +17,8 @@ class Study(NamedTuple):
     formula: str
     truth: np.ndarray
     """Each part's log fold change with `x`."""
+    base: np.ndarray
+    """Each part's typical amount where `x` is 0."""
 
 
 def simulate(
@@ -62,6 +64,7 @@ def simulate(
         pd.DataFrame(Y).add_prefix("part "),
         "x + (1|subject)" if subjects else "x",
         truth,
+        np.exp(base),
     )
 
 

@@ -19,6 +19,7 @@ from ppl_mixtures.regression.moderation import TREND_PRECISION, Dispersions, Per
 from ppl_mixtures.trees.layout import Layout
 
 PerTerm = Float[np.ndarray, "terms branches"]
+Table = Float[np.ndarray, "#lines branches"]
 
 MAX_STEPS = 60
 TOLERANCE = 0.02
@@ -117,7 +118,7 @@ class _State:
             )
             self.means *= (found / due)[:, None]
         expected = weights * self.means
-        rest = self._rest(expected)
+        rest = self._rest(expected, self.means)
         self.squares = (observed - expected) ** 2 / np.maximum(expected * rest, 1e-300)
         self.penalty = np.full_like(coefficients, TINY)
         for grouping, stratum in zip(design.groupings, strata[1:], strict=True):
@@ -137,7 +138,7 @@ class _State:
         value = self.strata[0].value * self.squares.sum(0) / freedom
         # A part that occurs in few rows says little about its dispersion.
         freedom = np.minimum(freedom, np.count_nonzero(self.amounts.values, axis=0))
-        value, freedom = moderate(Dispersions(value, freedom), log_abundance)
+        value, freedom = self._moderated(Dispersions(value, freedom), log_abundance)
         return Dispersions(np.maximum(value, self.amounts.least_dispersion), freedom)
 
     def level_variances(self, coefficients: Coefficients, log_abundance: PerBranch) -> Iterator[Dispersions]:
@@ -148,7 +149,7 @@ class _State:
         if not self.design.sizes:
             return
         room = np.maximum(1 - self.penalty * self.equations.variances(), 0)
-        squares = coefficients**2 / self._rest(self.penalty * room)
+        squares = coefficients**2 / self._rest(self.penalty * room, np.exp(log_abundance)[None])
         information = self.design.project(self.weights) + TINY
         trust = information / (information + self.penalty)
         for levels, stratum in zip(self.design.groupings, self.strata[1:], strict=True):
@@ -156,7 +157,7 @@ class _State:
             prior = stratum.value / len(stratum.value)
             measured, signal = room[levels].sum(0) + prior, (trust[levels] ** 2).sum(0) / trust[levels].sum(0)
             raw = (squares[levels].sum(0) + prior) / measured / signal
-            value, freedom = moderate(
+            value, freedom = self._moderated(
                 Dispersions(raw, np.minimum(measured / signal, len(room[levels]))), log_abundance
             )
             yield Dispersions(value * signal, freedom * signal**2)
@@ -202,10 +203,17 @@ class _State:
         trend = np.exp(posterior @ POWERS * logs)
         return trend * freedom / ((self.room * trend).sum(0) + TINY)
 
-    def _rest(self, weights: Float[np.ndarray, "n branches"]) -> Float[np.ndarray, "n branches"]:
-        """The share of the leaves' weights that lies outside each branch, where amounts are relative."""
+    def _moderated(self, raw: Dispersions, log_abundance: PerBranch) -> Dispersions:
+        """Parts borrow only from parts, so that a tree's many nests have no say in their effects."""
+        kinds = np.split(np.vstack([*raw, log_abundance]), [self.layout.n_leaves], axis=1)
+        moderated = [moderate(Dispersions(*kind[:2]), kind[2]) for kind in kinds if kind.size]
+        return Dispersions(*np.hstack(moderated))
+
+    def _rest(self, weights: Table, means: Table) -> Table:
+        """The share of each branch's variance that is left when the row's size is fitted to the leaves."""
         if not self.amounts.relative:
             return np.ones(1)
-        leaves = weights[:, : self.layout.n_leaves]
-        inside = self.layout.branch_sums(leaves) / (leaves.sum(1, keepdims=True) + 1e-300)
-        return np.maximum(1 - inside, TINY)
+        leaves, sums = slice(self.layout.n_leaves), self.layout.branch_sums
+        weights, means = weights[:, leaves] + 1e-100, means[:, leaves] + 1e-100
+        inside = sums(means) ** 2 / sums(means**2 / weights) if self.layout.n_blocks > 1 else weights
+        return np.maximum(1 - inside / weights.sum(1, keepdims=True), TINY)
