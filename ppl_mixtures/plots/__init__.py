@@ -2,6 +2,7 @@
 
 from ppl_mixtures.plots.cross_check import plot_cross_check
 from ppl_mixtures.plots.dendrogram import plot_dendrogram
+from ppl_mixtures.plots.effects import plot_effect_tree, plot_effects, plot_shares
 from ppl_mixtures.plots.heatmap import plot_heatmap
 from ppl_mixtures.plots.ordination import plot_ordination
 from ppl_mixtures.plots.predictive_check import plot_predictive_check
@@ -13,11 +14,14 @@ from ppl_mixtures.plots.tree import plot_tree
 __all__ = [
     "plot_cross_check",
     "plot_dendrogram",
+    "plot_effect_tree",
+    "plot_effects",
     "plot_heatmap",
     "plot_ordination",
     "plot_predictive_check",
     "plot_profiles",
     "plot_selection",
+    "plot_shares",
     "plot_ternary",
     "plot_tree",
 ]

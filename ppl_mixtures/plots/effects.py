@@ -1,5 +1,6 @@
 """A regression's effects, as a forest or on the tree, and its fitted shares along a covariate."""
 
+import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -9,10 +10,22 @@ from matplotlib.axes import Axes
 
 from ppl_mixtures.aliases import TableLike
 from ppl_mixtures.estimators.settings import probability, whole_number
-from ppl_mixtures.plots.style import PAGE_WIDTH, RoundTicks, literal, look, new_axes, percent, short, side_legend
+from ppl_mixtures.plots.names import BranchNames
+from ppl_mixtures.plots.style import (
+    PAGE_WIDTH,
+    RoundTicks,
+    literal,
+    look,
+    new_axes,
+    percent,
+    short,
+    side_legend,
+)
 from ppl_mixtures.plots.tree import outline
 from ppl_mixtures.regression.base import BaseRegression
+from ppl_mixtures.regression.formula import Coding
 from ppl_mixtures.regression.inputs import Covariates
+from ppl_mixtures.regression.likelihood import Predictors
 from ppl_mixtures.regression.posterior import share_draws
 from ppl_mixtures.trees.names import listing
 
@@ -26,7 +39,12 @@ DRAWS = 400
 
 
 def plot_effects(
-    model: BaseRegression, *, fdr: float = 0.05, level: float = 0.9, max_lines: int = 30, ax: Axes | None = None
+    model: BaseRegression,
+    *,
+    fdr: float = 0.05,
+    level: float = 0.9,
+    max_lines: int = 30,
+    ax: Axes | None = None,
 ) -> Axes:
     """A forest plot of the credible effects, term by term.
 
@@ -48,12 +66,26 @@ def plot_effects(
     effects = _effects(model, fdr, level)
     credible = effects[effects.credible]
     shown = _clearest(credible, whole_number("max_lines", max_lines))
-    shown = shown.iloc[np.lexsort([-shown.estimate, shown.index // len(model.result_.schema.branches)])]
-    ax = _forest(shown, [f"{short(line.term, 24)}: {short(line.branch)}" for line in shown.itertuples()], model, level, ax)
+    n_lines = len(model.result_.schema.branches)
+    shown = shown.iloc[np.lexsort([-shown.estimate, shown.index // n_lines])]
+    naming, root = _names(model), len(model.tree_.branches)
+    branches = [
+        naming.branch(branch, root) if branch < root else short(name)
+        for branch, name in zip(shown.index % n_lines, shown.branch, strict=True)
+    ]
+    ax = _forest(
+        shown,
+        [f"{short(term, 24)}: {name}" for term, name in zip(shown.term, branches, strict=True)],
+        model,
+        level,
+        ax,
+    )
     for line in np.flatnonzero(shown.term[1:].to_numpy() != shown.term[:-1].to_numpy()):
         ax.axhline(line + 0.5, color="0.8", linewidth=0.8)
     some = f"the clearest {len(shown)} of " * (len(shown) < len(credible))
-    ax.set_title(f"Effects that are credible at an FDR of {percent(fdr)}: {some}{len(credible) or 'none'}", fontsize=9)
+    ax.set_title(
+        f"Effects that are credible at an FDR of {percent(fdr)}: {some}{len(credible) or 'none'}", fontsize=9
+    )
     return ax
 
 
@@ -91,16 +123,21 @@ def plot_effect_tree(
         raise ValueError(f"term={term!r} does not say which term to show; give one of {listing(terms)}.")
     effects = effects[effects.term == term].reset_index(drop=True)
     n_branches = len(tree.branches)
-    lines = outline(tree, set(_clearest(effects[:n_branches], whole_number("max_branches", max_branches)).index))
+    lines = outline(
+        tree, set(_clearest(effects[:n_branches], whole_number("max_branches", max_branches)).index)
+    )
     # The total of positive vectors is the root.
     shown = effects.iloc[[*range(n_branches, len(effects)), *(line.branch for line in lines)]]
     names = [short(name) for name in effects.branch[n_branches:]]
-    names += [line.strokes + short(tree.branches[line.branch]) for line in lines]
+    naming = _names(model)
+    names += [line.strokes + naming.branch(line.branch, line.above) for line in lines]
     ax = _forest(shown, [name.ljust(max(map(len, names))) for name in names], model, level, ax)
     for label in ax.get_yticklabels():
         label.set_fontfamily("monospace")
     some = f"\nthe clearest {len(lines)} of {n_branches:,} branches" * (len(lines) < n_branches)
-    ax.set_title(f"{literal(short(str(term)))}: in color if credible at an FDR of {percent(fdr)}{some}", fontsize=9)
+    ax.set_title(
+        f"{literal(short(str(term)))}: in color if credible at an FDR of {percent(fdr)}{some}", fontsize=9
+    )
     return ax
 
 
@@ -142,9 +179,11 @@ def plot_shares(
     """
     result, tree = _checked(model).result_, model.tree_
     if along not in result.mean.variables:
-        raise ValueError(f"along={along!r} is not in the formula; give one of {listing(result.mean.variables)}.")
+        raise ValueError(
+            f"along={along!r} is not in the formula; give one of {listing(result.mean.variables)}."
+        )
     frame, response, _ = model.read(covariates, Y)
-    grid = _grid(frame, along, [*result.mean.variables, *result.precision.variables], list(result.mean.categories))
+    grid, is_line = _grid(frame, along, (result.mean, result.precision))
     design = result.mean.design(grid)
     fitted = tree.layout.branch_sums(result.mean_shares(result.predictors(grid)))
     chosen = _choose_parts(model, parts, fitted)
@@ -153,15 +192,36 @@ def plot_shares(
         tails = (1 + np.array([-1, 1]) * probability("level", level)) / 2
         if draws is None:
             draws = model.to_arviz(covariates, Y, DRAWS, log_likelihood=False, predictive_draws=0)
-        bands = np.quantile([tree.layout.branch_sums(each)[:, chosen] for each in share_draws(result, design, draws)], tails, 0)
+        bands = np.quantile(
+            [tree.layout.branch_sums(each)[:, chosen] for each in share_draws(result, design, draws)],
+            tails,
+            0,
+        )
 
-    ax, is_line = new_axes(ax), len(grid) == GRID_POINTS and grid[along].dtype.kind == "f"
-    observed = tree.layout.branch_sums(response.scaled) / np.where(response.totals > 0, response.totals, np.nan)[:, None]
-    x, x_rows = (grid[along], frame[along]) if is_line else (np.arange(len(grid)), pd.Index(grid[along]).get_indexer(frame[along]))
+    ax = new_axes(ax)
+    observed = (
+        tree.layout.branch_sums(response.scaled)
+        / np.where(response.totals > 0, response.totals, np.nan)[:, None]
+    )
+    x, x_rows = (
+        (grid[along], frame[along])
+        if is_line
+        else (np.arange(len(grid)), pd.Index(grid[along]).get_indexer(frame[along]))
+    )
     for k, branch in enumerate(chosen):
         style, shift = look(k), 0 if is_line else 0.7 * ((k + 0.5) / len(chosen) - 0.5)
-        ax.plot(x_rows + shift, observed[:, branch], linestyle="", markersize=3, alpha=0.35, markeredgewidth=0, **style)
-        line = {"color": style["color"]} if is_line else {"linestyle": "", "markeredgecolor": "black", **style}
+        ax.plot(
+            x_rows + shift,
+            observed[:, branch],
+            linestyle="",
+            markersize=3,
+            alpha=0.35,
+            markeredgewidth=0,
+            **style,
+        )
+        line = (
+            {"color": style["color"]} if is_line else {"linestyle": "", "markeredgecolor": "black", **style}
+        )
         ax.plot(x + shift, fitted[:, branch], label=literal(short(tree.branches[branch])), zorder=3, **line)
         if bands is not None and is_line:
             ax.fill_between(x, *bands[..., k], color=style["color"], alpha=0.2, linewidth=0)
@@ -171,7 +231,9 @@ def plot_shares(
         ax.set_xticks(x, [literal(short(str(each), 16)) for each in grid[along]])
     ax.yaxis.set_major_formatter(percent)
     ax.set(xlabel=literal(along), ylim=(0, None))
-    ax.set_ylabel("mean share" + (f", with {percent(level)} posterior bands" if bands is not None and level else ""))
+    ax.set_ylabel(
+        "mean share" + (f", with {percent(level)} posterior bands" if bands is not None and level else "")
+    )
     side_legend(ax)
     return ax
 
@@ -184,8 +246,16 @@ def _checked(model: object) -> BaseRegression:
 
 def _effects(model: BaseRegression, fdr: float, level: float) -> pd.DataFrame:
     if (effects := _checked(model).effects(fdr, level=level)).empty:
-        raise ValueError(f"The formula {model.formula!r} has no term but the intercept, so no effect to show.")
+        raise ValueError(
+            f"The formula {model.formula!r} has no term but the intercept, so no effect to show."
+        )
     return effects
+
+
+def _names(model: BaseRegression) -> BranchNames:
+    """A nest that the tree only numbers is named by its main parts at the average covariates."""
+    mean, shape = model.result_.coefficients
+    return BranchNames(model.tree_, model.result_.mean_shares(Predictors(mean[:1], shape[:1]))[0], None)
 
 
 def _clearest(effects: pd.DataFrame, count: int) -> pd.DataFrame:
@@ -194,7 +264,9 @@ def _clearest(effects: pd.DataFrame, count: int) -> pd.DataFrame:
     return effects.iloc[np.lexsort([-clarity, ~effects.credible])[:count]]
 
 
-def _forest(effects: pd.DataFrame, names: list[str], model: BaseRegression, level: float, ax: Axes | None) -> Axes:
+def _forest(
+    effects: pd.DataFrame, names: list[str], model: BaseRegression, level: float, ax: Axes | None
+) -> Axes:
     """A line for each effect, with its interval, on a log axis of fold changes."""
     ax, lines = new_axes(ax, PAGE_WIDTH, 1.4 + 0.2 * max(len(names), 3)), np.arange(len(names))
     colors = np.where(effects.credible, np.where(effects.estimate > 0, RISE, FALL), UNSURE).tolist()
@@ -215,15 +287,20 @@ def _forest(effects: pd.DataFrame, names: list[str], model: BaseRegression, leve
     return ax
 
 
-def _grid(frame: pd.DataFrame, along: str, variables: list[str], categorical: list[str]) -> pd.DataFrame:
-    """Rows that differ only in one covariate."""
+def _grid(frame: pd.DataFrame, along: str, codings: tuple[Coding, Coding]) -> tuple[pd.DataFrame, bool]:
+    """Rows that differ only in one covariate, and whether that is a scale rather than a few levels."""
+    factors = [factor for coding in codings for factor in coding.categories]
 
-    def is_numerical(name: str) -> bool:
-        return frame[name].dtype.kind in "iuf" and frame[name].nunique() > 2 and not any(f"({name}" in factor for factor in categorical)
+    def is_scale(name: str) -> bool:
+        is_coded = any(factor == name or re.match(rf"C\(`?{re.escape(name)}\b", factor) for factor in factors)
+        return frame[name].dtype.kind in "iuf" and frame[name].nunique() > 2 and not is_coded
 
-    values = np.linspace(frame[along].min(), frame[along].max(), GRID_POINTS) if is_numerical(along) else frame[along].drop_duplicates().sort_values().to_numpy()
-    typical = {name: frame[name].median() if is_numerical(name) else frame[name].mode()[0] for name in variables}
-    return pd.DataFrame(typical | {along: values})
+    variables = [name for coding in codings for name in coding.variables]
+    typical = {name: frame[name].median() if is_scale(name) else frame[name].mode()[0] for name in variables}
+    values = frame[along].drop_duplicates().sort_values().to_numpy()
+    if is_scale(along):
+        values = np.linspace(values[0], values[-1], GRID_POINTS)
+    return pd.DataFrame(typical | {along: values}), is_scale(along)
 
 
 def _choose_parts(model: BaseRegression, parts: Sequence[str] | None, fitted: np.ndarray) -> list[int]:

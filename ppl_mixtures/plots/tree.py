@@ -59,7 +59,7 @@ def plot_tree(
     Axes
     """
     tree, units = fit.tree_, fit.result_.family.units
-    lines = _outline(tree, _choose_branches(fit, whole_number("max_branches", max_branches)))
+    lines = outline(tree, _choose_branches(fit, whole_number("max_branches", max_branches)))
     branches, above, _ = map(list, zip(*lines, strict=True))
     names = BranchNames(tree, fit.weights_ @ leaf_shares(tree, fit.concentration_.to_numpy()), taxonomy)
     labels = [line.strokes + names.branch(line.branch, line.above) for line in lines]
@@ -104,7 +104,7 @@ def _choose_branches(fit: BaseMixture, count: int) -> set[int]:
     return chosen
 
 
-def _outline(tree: Tree, shown: set[int]) -> list[Line]:
+def outline(tree: Tree, shown: set[int]) -> list[Line]:
     """The shown branches from the top. One whose parent is hidden hangs from its nearest shown ancestor."""
     n_leaves, root = len(tree.leaves), len(tree.branches)
     sizes = tree.layout.branch_sums(np.ones(n_leaves))

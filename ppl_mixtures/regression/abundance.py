@@ -125,7 +125,8 @@ class _State:
             self.penalty[grouping] = 1 / stratum.value
         # A row tells less about a branch that makes up much of it, since the row's size then follows suit.
         self.weights = expected * rest
-        self.weights *= expected.sum(0) / np.maximum(self.weights.sum(0), 1e-300)
+        self.outside = (self.weights.sum(0) + 1e-100) / (expected.sum(0) + 1e-100)
+        self.weights /= self.outside
         self.equations = NormalEquations(design, self.weights, self.penalty)
         fixed, random = self.equations.prediction_variances()
         self.fixed_leverage = self.weights * fixed
@@ -138,8 +139,10 @@ class _State:
         value = self.strata[0].value * self.squares.sum(0) / freedom
         # A part that occurs in few rows says little about its dispersion.
         freedom = np.minimum(freedom, np.count_nonzero(self.amounts.values, axis=0))
-        value, freedom = self._moderated(Dispersions(value, freedom), log_abundance)
-        return Dispersions(np.maximum(value, self.amounts.least_dispersion), freedom)
+        # A part that sets the rows' sizes hides its own noise, though its ratio to the rest is well measured.
+        own = self.outside * freedom
+        value, moderated = self._moderated(Dispersions(value, own), log_abundance)
+        return Dispersions(np.maximum(value, self.amounts.least_dispersion), moderated + freedom - own)
 
     def level_variances(self, coefficients: Coefficients, log_abundance: PerBranch) -> Iterator[Dispersions]:
         """Each grouping's squared intercepts over their degrees of freedom (Schall, 1991), moderated.

@@ -64,7 +64,10 @@ def _bulk(
 
     order = np.argsort(np.where(occurs, variance, np.inf))
     candidates = slope[order[: min(CANDIDATES, occurs.sum())]]
-    shift = candidates[(np.logaddexp(*log_densities(candidates[:, None], variance)) @ occurs).argmax()]
+    same, changed = log_densities(candidates[:, None], variance)
+    # Each candidate's evidence, with the shift integrated out so that a precise part gains nothing by itself.
+    precision = (expit(same - changed) / variance) @ occurs
+    shift = candidates[(np.logaddexp(same, changed) @ occurs - np.log(precision) / 2).argmax()]
     noise = variance
     for _ in range(REFINEMENTS):
         unchanged = occurs * expit(np.subtract(*log_densities(shift, noise))) + 1e-300

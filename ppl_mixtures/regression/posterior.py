@@ -25,9 +25,9 @@ from ppl_mixtures.posterior.report import LEGEND, TOLERANCE, CrossCheck, Finding
 from ppl_mixtures.posterior.target import Diagnostics, Positions
 from ppl_mixtures.regression import svi
 from ppl_mixtures.regression.design import Design
-from ppl_mixtures.regression.likelihood import Predictors
 from ppl_mixtures.regression.fit import RegressionResult, make_objective
 from ppl_mixtures.regression.inputs import Covariates
+from ppl_mixtures.regression.likelihood import Predictors
 from ppl_mixtures.regression.objective import join
 from ppl_mixtures.regression.response import Response
 from ppl_mixtures.regression.target import RegressionPosterior

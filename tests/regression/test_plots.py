@@ -25,7 +25,9 @@ def test_the_forest_has_the_credible_effects(model, ax):
     ppm.plots.plot_effects(model, ax=ax).figure.draw_without_rendering()
     credible = model.effects().query("credible")
     assert r"dose: \$a^\$" in [label.get_text() for label in ax.get_yticklabels()]
-    np.testing.assert_allclose(np.sort(np.log(ax.collections[1].get_offsets()[:, 0])), np.sort(credible.estimate))
+    np.testing.assert_allclose(
+        np.sort(np.log(ax.collections[1].get_offsets()[:, 0])), np.sort(credible.estimate)
+    )
 
 
 def test_a_forest_of_nothing_says_so(covariates, amounts, ax):
@@ -36,7 +38,7 @@ def test_a_forest_of_nothing_says_so(covariates, amounts, ax):
 
 def test_each_branch_of_the_tree_has_its_own_effect(model, ax):
     ppm.plots.plot_effect_tree(model, "site[T.west]", ax=ax).figure.draw_without_rendering()
-    names = [label.get_text().split()[-1].replace("\\", "") for label in ax.get_yticklabels()]
+    names = [label.get_text().strip("├└│ ").split()[0].replace("\\", "") for label in ax.get_yticklabels()]
     expected = model.effects().set_index(["term", "branch"]).estimate["site[T.west]"][names]
     assert names == ["L", "$a^$", "b", "R", "c", "d", "e"]
     np.testing.assert_allclose(np.log(ax.collections[1].get_offsets()[:, 0]), expected)
@@ -53,5 +55,7 @@ def test_shares_follow_the_predictions_inside_their_bands(model, covariates, tab
     assert ax.collections[0].get_paths()[0].contains_points(np.c_[dose, share][1:-1]).all()
 
     ax.clear()
-    ppm.plots.plot_shares(model, covariates, table, "site", draws=draws, ax=ax).figure.draw_without_rendering()
+    ppm.plots.plot_shares(
+        model, covariates, table, "site", draws=draws, ax=ax
+    ).figure.draw_without_rendering()
     assert [label.get_text() for label in ax.get_xticklabels()] == ["east", "north", "west"]
