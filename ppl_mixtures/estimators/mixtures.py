@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, ClassVar, Literal
 import numpy as np
 
 from ppl_mixtures.aliases import PerColumn, Seed, TreeLike
-from ppl_mixtures.blocks.priors import FLAT
+from ppl_mixtures.blocks.priors import FLAT, SitePrior
 from ppl_mixtures.estimators.base import (
     BaseMixture,
     ComponentCount,
@@ -19,6 +19,7 @@ from ppl_mixtures.estimators.base import (
 from ppl_mixtures.estimators.settings import is_word, read_prior
 from ppl_mixtures.estimators.survey import Survey, detection_limits, survey, weak_prior
 from ppl_mixtures.families import BetaPrimeTotal, Censored, Compositions, PositiveVectors, Prior, Total
+from ppl_mixtures.families.pooled_prior import PooledPrior
 from ppl_mixtures.tables import Columns, Table, check_fit_table, per_column, with_ranges
 from ppl_mixtures.trees import Tree
 
@@ -79,6 +80,12 @@ class ContinuousMixture(BaseMixture):
     @abstractmethod
     def _base_family(self, tree: Tree, columns: Columns, found: Survey) -> Compositions:
         """The family of rows without zeros."""
+
+    def _direction_priors(self, prior: Prior | None) -> dict[str, SitePrior]:
+        """The default is the pooled prior, but the closed-form updates need a conjugate one."""
+        if prior and is_word(self.prior, "weak") and self.method != "closed_form":
+            return {"concentration": PooledPrior(prior.shape, prior.rate)}
+        return {"concentration": prior.gamma if prior else FLAT}
 
     def _read_prior(self, found: Survey) -> Prior | None:
         return weak_prior(found) if is_word(self.prior, "weak") else read_prior(self.prior)
@@ -172,7 +179,7 @@ class NestedDirichletMixture(ContinuousMixture):
 
     def _base_family(self, tree: Tree, columns: Columns, found: Survey) -> Compositions:
         prior = self._read_prior(found)
-        return Compositions(tree, {"concentration": prior.gamma if prior else FLAT})
+        return Compositions(tree, self._direction_priors(prior))
 
 
 class InvertedBetaLiouvilleMixture(ContinuousMixture):
@@ -331,5 +338,5 @@ class InvertedBetaLiouvilleMixture(ContinuousMixture):
         prior = (
             read_prior(self.prior) if self._learns_units or (units != 1).any() else self._read_prior(found)
         )
-        priors = {"concentration": prior.gamma if prior else FLAT}
+        priors = self._direction_priors(prior)
         return PositiveVectors(tree, priors, self.total_type, prior, units=units)
