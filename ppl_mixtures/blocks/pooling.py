@@ -40,6 +40,11 @@ class Information(NamedTuple):
         z = np.minimum(z, (1 - 1e-14) / blocks.total(a * a / diagonal))
         return cls(diagonal, a * blocks.spread(np.sqrt(z)))
 
+    def merged(self, blocks: Blocks) -> "Information":
+        """Roughly that of all the rows on one component."""
+        diagonal, shared = self.diagonal.sum(0, keepdims=True), np.linalg.norm(self.shared, axis=0)[None]
+        return Information.of(blocks, shared, diagonal, np.ones((1, blocks.size)))
+
 
 class Effects(NamedTuple):
     """The prior. Its density works on NumPy and JAX arrays alike."""

@@ -74,6 +74,10 @@ class Factor(ABC):
     def parameter_lengths(self, parameters: Parameters, sums: Sums) -> PerComponent:
         """The nats that it takes to state each component's parameters in a message."""
 
+    def component_length(self, parameters: Parameters, sums: Sums) -> float:
+        """About what one more component would add to those nats."""
+        return self.parameter_lengths(parameters, sums).mean()
+
     def log_prior(self, parameters: Parameters) -> float:
         """The log prior density of the unconstrained parameters."""
         return sum(self.priors[site].log_density(parameters[site]).sum() for site in self.sites)

@@ -52,6 +52,13 @@ class Pooled(Factor):
         length = Laplace(self._effects(parameters), self.expand(a, sums)[1]).length(np.log(a))
         return np.full(len(a), length / len(a))
 
+    def component_length(self, parameters: Parameters, sums: Sums) -> float:
+        """Leaves out the shared effects, which cost about as much as one component with all the rows."""
+        a, effects = parameters["concentration"], self._effects(parameters)
+        logs, information = np.log(a), self.expand(a, sums)[1]
+        shared = Laplace(effects, information.merged(effects.blocks)).length(logs.mean(0, keepdims=True))
+        return (Laplace(effects, information).length(logs) - shared) / max(len(a) - 1, 1)
+
     def adapt_priors(self, parameters: Parameters, sums: Sums, tolerance: float) -> Parameters:
         """Maximises the evidence over the center and the variances, with the log likelihood as a parabola."""
         if self.pooled_prior.n_components:

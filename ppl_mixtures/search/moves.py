@@ -142,7 +142,7 @@ def try_sizes(search: Search, fit: Candidate) -> Iterator[Rival]:
 
 
 def _cost_of_component(fit: Candidate) -> float:
-    return fit.rows.family.parameter_lengths(*fit.state[:2]).mean()
+    return sum(factor.component_length(*fit.state[:2]) for factor in fit.rows.family.factors)
 
 
 def _try(search: Search, fit: Candidate, changes: Sequence[Change]) -> Rival:
