@@ -22,6 +22,9 @@ from ppl_mixtures.trees import Layout, Tree
 
 Dense = Float[np.ndarray, "rows leaves"]
 
+AMPLE_ROWS, AMPLE_ROWS_PER_COLUMN = 150, 2
+"""From both on, pooling found no more clusters in simulations, and only took longer."""
+
 
 def log_statistics(layout: Layout, x: Dense, units: np.ndarray | None = None) -> Statistics:
     """The logs of the rows, which are divided by the units or, without any, by their sums."""
@@ -78,6 +81,12 @@ class Compositions(Family):
         values = np.asarray(values, np.float64)
         return values / (values @ np.ones((values.shape[1], 1)))
 
+    def with_default_priors(self, values: Dense, weights: Weights) -> Self:
+        """Pooling is for small or wide tables. With ample rows, the weak Gamma prior takes its place."""
+        if weights.sum() < max(AMPLE_ROWS, AMPLE_ROWS_PER_COLUMN * len(self.tree.leaves)):
+            return self
+        return self.replace(priors={**self.priors, "concentration": self.tree_prior})
+
 
 @dataclass(frozen=True, eq=False)
 class PositiveVectors(Compositions):
@@ -109,9 +118,8 @@ class PositiveVectors(Compositions):
         log_total = np.log(self.standardize(values).sum(1))
         mean = np.average(log_total, weights=weights)
         variance = np.average((log_total - mean) ** 2, weights=weights)
-        return self.replace(
-            priors={**self.priors, **self.total_type.default_priors(self.prior, mean, variance)}
-        )
+        priors = super().with_default_priors(values, weights).priors
+        return self.replace(priors={**priors, **self.total_type.default_priors(self.prior, mean, variance)})
 
     def fixed_values(self) -> dict[str, Any]:
         return {"units": self.units}

@@ -5,7 +5,7 @@ that is too short, so L-BFGS corrects it from the last few steps. No step that l
 """
 
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -78,11 +78,7 @@ def fit_em(
         if max(gain, promise) < tolerance + noise:
             if (adapted := _adapt_priors(family, state, tolerance + noise)) is state:
                 return EMResult(state, history, True)
-            # The history is restated under the new prior, so that its differences stay the steps' gains.
-            history = [each + adapted.objective - state.objective for each in history[:-1]] + [
-                adapted.objective
-            ]
-            state, last = adapted, None
+            state, last, history = adapted, None, continued(history, [adapted.objective])
             continue
         for trial in _trials(family, state, plain, here, correction):
             better = e_step(rows, trial, temperature=temperature)
@@ -97,6 +93,14 @@ def fit_em(
         gain, state = better.objective - state.objective, better
         history.append(state.objective)
     return EMResult(state, history, False)
+
+
+def continued(history: Sequence[float], more: Sequence[float]) -> list[float]:
+    """A history followed by one that starts where it ended.
+
+    The prior may have changed in between, so the first is shifted, which keeps the gains of its steps.
+    """
+    return [*(each + more[0] - history[-1] for each in history[:-1]), *more]
 
 
 def _adapt_priors(family: Family, state: State, tolerance: float) -> State:

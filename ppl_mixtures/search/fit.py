@@ -12,7 +12,7 @@ import numpy as np
 from ppl_mixtures.families.factor import Parameters, take
 from ppl_mixtures.families.family import Family
 from ppl_mixtures.fitting.e_step import e_step
-from ppl_mixtures.fitting.em import EMResult, fit_em
+from ppl_mixtures.fitting.em import EMResult, continued, fit_em
 from ppl_mixtures.fitting.rows import Rows
 from ppl_mixtures.fitting.variational import fit_variational
 from ppl_mixtures.search.clusters.fit import (
@@ -91,10 +91,7 @@ def fit_mixture(search: Search, plan: Plan, rows: Rows) -> Outcome:
         search, plan, rows.with_family(best.rows.family), start, clustering
     )
     if plan.method != "closed_form" and np.isclose(run.history[0], best.history[-1], rtol=1e-9, atol=1):
-        jump = (
-            run.history[0] - best.history[-1]
-        )  # The run goes on from the search's, but its prior may have moved.
-        run = run._replace(history=[*(each + jump for each in best.history[:-1]), *run.history])
+        run = run._replace(history=continued(best.history, run.history))
     return Outcome(family, run, clustering, best)
 
 

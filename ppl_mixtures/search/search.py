@@ -9,7 +9,7 @@ import numpy as np
 
 from ppl_mixtures.families.factor import Parameters, Responsibilities
 from ppl_mixtures.fitting.e_step import State, responsibilities
-from ppl_mixtures.fitting.em import fit_em
+from ppl_mixtures.fitting.em import continued, fit_em
 from ppl_mixtures.fitting.rows import Rows
 from ppl_mixtures.search.criteria import Criterion, Learned, message_length
 from ppl_mixtures.search.rounding import Grid
@@ -130,7 +130,7 @@ class Search:
                 temperature=temperature,
                 on_step=self._count_step,
             )
-            fit = self.judge(rows, run.state, history := history[:-1] + run.history)
+            fit = self.judge(rows, run.state, history := continued(history, run.history))
             hope = 10 * (np.ptp(history[-2:]) + 1)  # What ten more steps might gain.
             if run.converged or (against and not against.n_spurious and fit.score - hope > against.score):
                 break
