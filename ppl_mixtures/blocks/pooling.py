@@ -58,7 +58,9 @@ class Effects(NamedTuple):
 
     @classmethod
     def of(cls, blocks: Blocks, center: AnyArray, variances: PerEffect) -> "Effects":
-        return cls(blocks, center, variances, blocks.total(np.ones(len(blocks.of_entry))))
+        return cls(
+            blocks, center, variances, blocks.total(namespace(blocks.of_entry).ones(len(blocks.of_entry)))
+        )
 
     def split(self, logs: Float[AnyArray, "*batch components entries"]) -> tuple[AnyArray, ...]:
         """The four effects, each less its prior mean."""

@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 from jaxtyping import Bool
+from scipy.special import digamma, gammaln
 
 from ppl_mixtures.arrays import trigamma
 from ppl_mixtures.blocks import Blocks, newton
@@ -128,7 +129,8 @@ class TreeDirection(ConjugateFactor):
         return trigamma(a), trigamma(self.blocks.total(a))
 
     def variational_start(self, parameters: Parameters, n: PerComponent) -> Variational:
-        return {"concentration": factor_at_mode(self.blocks, parameters["concentration"], n, self.prior)}
+        a = parameters["concentration"]
+        return {"concentration": factor_at_mode(self.blocks, a, n, self._conjugate_prior(a))}
 
     def variational_offset(self, posterior: Variational, order: int) -> PerComponent:
         factor = posterior["concentration"]
@@ -137,15 +139,17 @@ class TreeDirection(ConjugateFactor):
 
     def variational_update(self, posterior: Variational, sums: Sums, order: int) -> Variational:
         factor: GammaFactor = posterior["concentration"]
-        log_shares = np.minimum(sums["log_shares"], 0)
+        log_shares, prior = np.minimum(sums["log_shares"], 0), self._conjugate_prior(factor.mean)
         return {
-            "concentration": update_concentration(
-                self.blocks, factor, sums["n"], log_shares, self.prior, order
-            )
+            "concentration": update_concentration(self.blocks, factor, sums["n"], log_shares, prior, order)
         }
 
     def variational_kl(self, posterior: Variational) -> float:
         return posterior["concentration"].kl_from(self.prior.shape, self.prior.rate).sum()
+
+    def _conjugate_prior(self, a: Entries) -> GammaPrior:
+        """The prior of the closed-form updates, when the factors have these means."""
+        return self.prior
 
 
 @dataclass(frozen=True, eq=False)
@@ -182,3 +186,16 @@ class PooledDirection(Pooled, TreeDirection):
             if np.abs(step).max() < SMALL_STEP:
                 break
         return parameters
+
+    def variational_kl(self, posterior: Variational) -> float:
+        """The log prior is a parabola in `log a`, so it needs only the logs' means and variances."""
+        factor, effects = posterior["concentration"], self.pooled.effects
+        (u, v), logs = factor, np.log(factor.mean) + factor.log_gap
+        log_prior = effects.log_density(logs) - (effects.curvature(len(u)) * trigamma(u)).sum() / 2
+        entropy = (u + gammaln(u) - u * digamma(u)).sum()
+        return self.prior.rate * (u / v).sum() - log_prior - entropy
+
+    def _conjugate_prior(self, a: Entries) -> GammaPrior:
+        """For each entry, a Gamma with the pooled prior's slope, so that the updates stand still at its mode."""
+        slope, curvature = self.pooled.gradient(a), self.pooled.curvature(a)
+        return GammaPrior(curvature + np.maximum(slope, 0), (curvature + np.maximum(-slope, 0)) / a)  # type: ignore[arg-type]

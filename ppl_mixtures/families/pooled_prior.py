@@ -41,6 +41,10 @@ class PooledPrior(SitePrior):
     n_components: int = 0
     block_of_branch: ArrayLike = ()  # type: ignore[assignment]
 
+    def __post_init__(self) -> None:
+        if np.ndim(self.center) or np.shape(self.variances) != (4,):
+            raise ValueError("A pooled prior has one center and four variances.")
+
     @cached_property
     def gamma(self) -> GammaPrior:
         return GammaPrior(self.shape, self.rate)
