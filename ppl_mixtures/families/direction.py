@@ -196,6 +196,6 @@ class PooledDirection(Pooled, TreeDirection):
         return self.prior.rate * (u / v).sum() - log_prior - entropy
 
     def _conjugate_prior(self, a: Entries) -> GammaPrior:
-        """For each entry, a Gamma with the pooled prior's slope, so that the updates stand still at its mode."""
+        """For each entry, a Gamma with the pooled prior's slope, so that the updates stop at its mode."""
         slope, curvature = self.pooled.gradient(a), self.pooled.curvature(a)
         return GammaPrior(curvature + np.maximum(slope, 0), (curvature + np.maximum(-slope, 0)) / a)  # type: ignore[arg-type]

@@ -1,4 +1,4 @@
-"""The pooled prior: its algebra against dense matrices and autodiff, its evidence, and what it does to fits."""
+"""The pooled prior: its algebra against dense matrices and autodiff, its evidence, and its fits."""
 
 import json
 
