@@ -37,7 +37,7 @@ class Information(NamedTuple):
     @classmethod
     def of(cls, blocks: Blocks, a: Entries, diagonal: Entries, z: PerBlock) -> "Information":
         """`diag(diagonal) - z a a'`, with `z` lowered wherever that would be negative in some direction."""
-        z = np.minimum(z, (1 - 1e-14) / blocks.total(a * a / diagonal))
+        z = z / np.maximum((1 + 1e-14) * z * blocks.total(a * a / diagonal), 1)
         return cls(diagonal, a * blocks.spread(np.sqrt(z)))
 
     def merged(self, blocks: Blocks) -> "Information":

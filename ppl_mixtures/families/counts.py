@@ -1,4 +1,4 @@
-"""The family of counts. Its E-step is two sparse products, whose cost follows the counts that are not zero."""
+"""The family of counts. Its E-step is two sparse products, whose cost follows the positive counts."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -38,11 +38,11 @@ from ppl_mixtures.trees import Tree
 from ppl_mixtures.trees.layout import ancestors
 
 HALF_CAUCHY = BetaPrimePrior(0.5, 0.5)
-"""A half-Cauchy on the root of each concentration. Most blocks see few counts in some component, and a vague
-Gamma would take their concentrations to a million."""
+"""A half-Cauchy on the root of each concentration. Messages state counts with it if they are not pooled."""
 POOLED = PooledPrior(HALF_CAUCHY.alpha, 0.0)
 """The default prior. Probabilities have a bound, so it needs no rate."""
 START_STEPS = 4
+"""The Newton steps from a rough start, before any row may change its component."""
 MOST_COORDINATES = 500
 """Starts and cuts look at so many of the commonest parts."""
 SMALLEST_DRAWN = 0.05
@@ -83,6 +83,8 @@ class TreeCounts(Factor):
     sites = ("concentration",)
     tree: Tree
     priors: Mapping[str, SitePrior]
+    total_count: int = 1
+    """A typical row's total, which adds to the rounding error as a precision does."""
 
     @cached_property
     def blocks(self) -> Blocks:
@@ -129,7 +131,7 @@ class TreeCounts(Factor):
         return {"concentration": a, "share": a / self.blocks.spread(self.blocks.total(a))}
 
     def precision(self, parameters: Parameters) -> PerComponent:
-        return parameters["concentration"].sum(1)
+        return parameters["concentration"].sum(1) + self.total_count
 
     def parameter_lengths(self, parameters: Parameters, sums: Sums) -> PerComponent:
         """Counts are stated with their default prior, since a uniform mean is far from a sparse table's."""
@@ -203,7 +205,7 @@ class Counts(Family):
     @cached_property
     def factors(self) -> tuple[TreeCounts]:  # type: ignore[override]
         is_pooled = isinstance(self.priors["concentration"], PooledPrior)
-        return ((PooledCounts if is_pooled else TreeCounts)(self.tree, self.priors),)
+        return ((PooledCounts if is_pooled else TreeCounts)(self.tree, self.priors, self.total_count),)
 
     @property
     def tree_prior(self) -> GammaPrior:

@@ -53,8 +53,8 @@ def split(search: Search, fit: Candidate, cuts: Sequence[Cut] = CUTS) -> Iterato
     """Splits all the promising components at once, and failing that each alone."""
     if fit.size >= search.max_components or search.is_enough(fit):
         return
-    splits = propose_splits(fit, cuts)
-    promising = [each for each in splits if each.gain > PROMISING * _cost_of_component(fit)]
+    splits, cost = propose_splits(fit, cuts), _cost_of_component(fit)
+    promising = [each for each in splits if each.gain > PROMISING * cost]
     if len(together := promising[: search.max_components - fit.size]) > 1:
         yield _try(search, fit, together)
     # One split is always tried, so that the record shows what a larger mixture would cost.
