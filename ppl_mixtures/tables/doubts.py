@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from ppl_mixtures.tables.sums import WHOLES, constant_total, stray_columns, subtotals
+from ppl_mixtures.tables.sums import constant_total, is_whole, stray_columns, subtotals
 from ppl_mixtures.tables.table import Table
 from ppl_mixtures.tables.text import number_in
 from ppl_mixtures.trees.names import MAX_LEAVES, listing
@@ -67,10 +67,12 @@ def _fits_among(header: np.ndarray, values: Rows) -> bool:
     return bool(fits[-1] and header.sum() >= low[-1] / 2 and fits.mean() >= 0.8)
 
 
-def doubt_about_columns(table: Table, sample: Rows, total: float | None, composition: bool) -> str | None:
-    """Columns that are no parts. `total` is the constant sum of the rows in `sample`, if they have one."""
-    names, describe = table.columns.names, table.columns.describe
-    if total is None and (found := stray_columns(sample)):
+def doubt_about_columns(table: Table, sample: Rows, composition: bool) -> str | None:
+    """Columns that are no parts."""
+    names, describe, found = table.columns.names, table.columns.describe, stray_columns(sample)
+    if not found and FEWEST_ROWS <= len(uncensored := sample[sample.all(1)]) < len(sample):
+        found = stray_columns(uncensored)  # A zero below a limit leaves a gap in its row's sum.
+    if found:
         return (
             f"Without {' and '.join(map(describe, found[0]))}, the rows of X all add up to {found[1]:.5g}. "
             "That suggests a label, a covariate or a total, but it is used as a part; if it is none, drop it."
@@ -122,9 +124,7 @@ def _columns_like_samples(values: Rows) -> str | None:
     sums = np.nansum(values, 0, dtype=float)
     usual = float(np.median(sums))
     # A few sums may agree by design, and columns divided by their means add up to the number of rows.
-    is_telling = (len(sums) >= 5 or np.isclose(usual, WHOLES, 0.01).any()) and not np.isclose(
-        usual, len(values)
-    )
+    is_telling = (len(sums) >= 5 or is_whole(usual)) and not np.isclose(usual, len(values))
     are_close = is_telling and np.median(abs(sums - usual)) <= 0.1 * usual
     if are_close and (whole := constant_total(np.nan_to_num(values.T.astype(float)))):
         return f"The columns of X all add up to {whole:.5g} and its rows do not"

@@ -79,7 +79,7 @@ def _check_sums(
             f"In X, {table.columns.describe(j)} is the total of the others ({sample[0, j]:g} against their "
             f"{sample[0].sum() - sample[0, j]:g} in the first row), so it is not a part; drop it."
         )
-    return doubt_about_columns(table, sample, total, composition)
+    return doubt_about_columns(table, sample, composition)
 
 
 def _rows_of_every_host(table: Table) -> Rows:

@@ -9,6 +9,7 @@ ROUND_OFF = 1e-6  # relative; covers values that have been through float32
 WHOLES = (1, 100, 1000, 1e6)  # proportions, percent, per mille, parts per million
 
 _UNSEEN_ROUNDING = 5e-5  # five digits, whose rounding no longer shows once rows are averaged or rescaled
+_PUBLISHED_GAP = 0.004  # how far published percentages typically are from 100, relatively
 _MOST_STRAY_COLUMNS = 5
 _MOST_SUBTOTALS = 20
 
@@ -35,7 +36,9 @@ def constant_total(parts: Parts) -> float | None:
         return usual
     for whole in WHOLES:
         gaps = abs(totals - whole)
-        if (np.quantile(gaps, [0.5, 0.95]) <= [0.004 * whole, 0.025 * whole]).all() and _cancel(gaps, parts):
+        if (np.quantile(gaps, [0.5, 0.95]) <= [_PUBLISHED_GAP * whole, 0.025 * whole]).all() and _cancel(
+            gaps, parts
+        ):
             return whole
     return None
 
@@ -43,16 +46,33 @@ def constant_total(parts: Parts) -> float | None:
 def stray_columns(sample: Parts) -> tuple[list[int], float] | None:
     """A few columns without which the rows have a constant total, and that total.
 
-    It drops, one at a time, the column whose loss steadies the row sums most.
+    It drops, one at a time, the column whose loss steadies the row sums most. A constant column changes
+    nothing, and is known by the round total that it leaves.
     """
-    kept, strays = list(range(sample.shape[1])), []
+    kept, strays, totals = list(range(sample.shape[1])), [], sample.sum(1)
+    unsteadiness, was_whole = abs(totals - totals.mean()).mean(), is_whole(np.median(totals))
+    if was_whole and len(sample) < 30 and constant_total(sample):  # A small part may steady so few by chance.
+        return None
     while len(kept) > 2 and len(strays) < _MOST_STRAY_COLUMNS:
-        others = sample[:, kept].sum(1, keepdims=True) - sample[:, kept]
-        strays.append(kept.pop(int(abs(others - others.mean(0)).sum(0).argmin())))
+        others = totals[:, None] - sample[:, kept]
+        spreads = abs(others - others.mean(0)).mean(0)
+        totals, spread = others[:, (j := int(spreads.argmin()))], spreads[j]
+        strays.append(kept.pop(j))
+        is_steadier = spread + ROUND_OFF * totals.mean() < unsteadiness / 3
+        is_rounder = not was_whole and is_whole(np.median(totals))
         parts = sample[:, kept]
-        if (total := constant_total(parts)) and _cancel(abs(parts.sum(1) - total), parts):
+        if (
+            (is_steadier or is_rounder)
+            and (total := constant_total(parts))
+            and _cancel(abs(totals - total), parts)
+        ):
             return sorted(strays), total
     return None
+
+
+def is_whole(total: float) -> bool:
+    """Whether a total is about that of proportions, percentages, per mille or parts per million."""
+    return any(abs(total - whole) <= _PUBLISHED_GAP * whole for whole in WHOLES)
 
 
 def subtotals(sample: Parts) -> Iterator[tuple[int, list[int]]]:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ppl_mixtures.exceptions import warn_about_table
-from ppl_mixtures.trees.lineages import split_lineages, taxon_in, without_prefix
+from ppl_mixtures.trees.lineages import RANK_PREFIX, split_lineages, taxon_in, without_prefix
 from ppl_mixtures.trees.names import check_leaf_count, is_blank, is_group, items_in_order, listing, repeated
 from ppl_mixtures.trees.outline import ROOT, Outline
 
@@ -143,24 +143,36 @@ def _from_whole_lineages(
     others = [column for column in columns if all(column is not each for each, _ in found)]
     names = [column for column in others if column.is_unique and (column.has_words or column is columns[0])]
     leaves = index or (names[0] if names else source)
+    if doubt := _doubt_about_lineages(lineages, source, others, are_leaves=leaves is source):
+        warn_about_table(doubt)
+    return leaves, [], lineages
+
+
+def _doubt_about_lineages(
+    lineages: list[list[str]], source: _Column, others: list[_Column], are_leaves: bool
+) -> str | None:
     taxa = {taxon for lineage in lineages for taxon in lineage}
     for column in others:
         if column.has_words and not column.is_unique and not set(map(taxon_in, column.cells)) <= taxa:
-            warn_about_table(
-                f"The tree follows the lineages in {source.name!r}, and ignores {column.name!r}. If that "
-                "is a rank, give every rank a column, and put the leaf names in the index."
+            return (
+                f"The tree follows the lineages in {source.name!r}, and ignores {column.name!r}. If that is "
+                "a rank, give every rank a column, and put the leaf names in the index."
             )
+    if 2 * sum(any(map(RANK_PREFIX.match, lineage)) for lineage in lineages) > len(lineages):
+        for cell, (top, *_) in zip(source.cells, lineages, strict=True):
+            if top.lower() not in ("", "root") and not RANK_PREFIX.match(top):
+                return (
+                    f"The lineage {listing([cell])} does not begin with a rank's prefix, though the taxa "
+                    "have them. If it is a header or was read with the wrong sep=, read the file again."
+                )
     whole = set(map(tuple, lineages))
-    if (
-        leaves is source
-        and len(deep := [each for each in whole if len(each) > 1]) > 1
-        and all(each[:-1] in whole for each in deep)
-    ):
-        warn_about_table(
+    deep = [lineage for lineage in whole if len(lineage) > 1]
+    if are_leaves and len(deep) > 1 and all(lineage[:-1] in whole for lineage in deep):
+        return (
             "The taxonomy lists every rank, so the broader taxa are subtotals of the finer ones, yet each "
             "becomes a leaf. Keep the lineages of one rank, both here and in the table."
         )
-    return leaves, [], lineages
+    return None
 
 
 def _from_ranks(columns: list[_Column], index: _Column | None) -> tuple[_Column, list[str], list[list[str]]]:

@@ -94,7 +94,7 @@ def test_sparse_counts_with_rows_and_columns_of_zeros():
 @pytest.mark.parametrize(
     ("settings", "y", "message"),
     [
-        ({}, Y[1:], "labels, but X has"),
+        ({}, Y[1:], "but X has"),
         ({}, [*Y[:7], np.nan, *Y[8:]], "nan at row 7"),
         ({}, pd.Series([1, *Y[1:]]), "mixes text and numbers"),
         ({}, ["same"] * len(Y), "only one class, 'same'"),

@@ -139,6 +139,21 @@ def test_a_transposed_table(X, composition):
         check(X.T, composition)
 
 
+@pytest.mark.parametrize(
+    ("parts", "stray"),
+    [
+        (100 * SHARES, 2020),
+        ((100 * SHARES).round(1), np.arange(60) % 2),
+        (100 * SHARES, 0.01 * np.exp(NOISE)),
+        (np.where(SHARES > 0.08, SHARES, 0), np.exp(NOISE)),
+    ],
+    ids=["constant", "binary", "tiny", "beside zeros"],
+)
+def test_a_column_that_hardly_shows_in_the_sums(parts, stray):
+    with pytest.warns(TableWarning, match="Without column 'z',"):
+        check(pd.DataFrame(parts).assign(z=stray))
+
+
 def test_transposed_counts():
     random = np.random.default_rng(0)
     shares = random.dirichlet(np.exp(random.normal(-3.5, 2, 300)), 40)

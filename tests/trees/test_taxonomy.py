@@ -160,6 +160,7 @@ def test_the_taxonomy_of_a_biom_table():
     [
         ({"a": "B F x", "b": "B F y", "c": "B P z"}, "flat"),
         (["a", "b", "c"], "flat"),
+        ({"Feature ID": "Taxon", "a": "k__B;p__F", "b": "k__B;p__P"}, "'Taxon' does not begin"),
         (FRAME.set_index("otu").assign(reads=[5, 5, 9, 2, 9]), "numbers in 'reads'"),
         (pd.DataFrame({"top": list("KKL"), "rest": ["P;G", "P;H", "Q;I"]}, list("abc")), "ignores 'top'"),
     ],
