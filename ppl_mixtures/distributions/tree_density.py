@@ -125,8 +125,7 @@ class _Density(ABC):
     def mean(self, a: Branches) -> Branches:
         """The mean shares as constants, kept from underflowing."""
         a = stop_gradient(a)
-        totals = self.blocks.spread(self.blocks.total(a))
-        return jnp.maximum(a, totals * jnp.finfo(a.dtype).tiny) / totals
+        return jnp.maximum(a / self.blocks.spread(self.blocks.total(a)), jnp.finfo(a.dtype).tiny)
 
     def shares(self, x: Leaves, closed: bool) -> Branches:
         """`b`. If `closed` rows are not nested, they are their own shares."""
@@ -252,7 +251,8 @@ def _exact_log_ratios(blocks: Blocks, b: Branches, center: Branches, log_b: Bran
     Near the center `b - center` is exact. It shows how the ratio was rounded, and by how much the rounded
     shares miss a sum of 1. `log_b` is needed only if the shares can underflow.
     """
-    tiny = jnp.finfo(b.dtype).tiny
+    # Each `minimum` also makes the compiler round its argument, which a fused multiply-add would skip.
+    b, tiny = jnp.minimum(b, 2), jnp.finfo(b.dtype).tiny
     ratio = (b if log_b is None else jnp.maximum(b, tiny)) / center
     logs = jnp.log(ratio) + (jnp.minimum((b - center) / center, 1) - (jnp.minimum(ratio, 2) - 1))
     if log_b is not None:
