@@ -20,10 +20,26 @@ class HasShape(Protocol):
     def shape(self) -> tuple[int, ...]: ...
 
 
+class HasRoot(Protocol):
+    """A tree of scikit-bio or Biopython."""
+
+    @property
+    def root(self) -> object: ...
+
+
+class HasSeedNode(Protocol):
+    """A tree of DendroPy."""
+
+    @property
+    def seed_node(self) -> object: ...
+
+
 TableLike: TypeAlias = ArrayLike | HasShape
 """Rows of samples and columns of parts."""
-TreeLike: TypeAlias = Tree | str | os.PathLike[str] | Sequence[Any] | Mapping[str, Any]
-"""A `Tree`, Newick text or its path, nested lists or dicts, or "flat", "cascade" or "learn"."""
+TreeLike: TypeAlias = (
+    Tree | str | os.PathLike[str] | Sequence[Any] | Mapping[str, Any] | HasRoot | HasSeedNode
+)
+"""A `Tree` or another package's, Newick text or its path, nested lists or dicts, or a word like "flat"."""
 PerColumn: TypeAlias = Union[ArrayLike, Mapping[str, float], "pd.Series"]
 """One number for all the columns, or one for each, in their order or by name."""
 Seed: TypeAlias = int | np.random.RandomState | None

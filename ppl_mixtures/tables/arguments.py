@@ -1,7 +1,7 @@
 """Reads the arguments that hold a value for each row, each column or each cell of a table."""
 
+from dataclasses import replace
 from numbers import Real
-from typing import Any
 
 import numpy as np
 from jaxtyping import Float
@@ -51,7 +51,7 @@ def read_weights(sample_weight: object, table: Table) -> Float[np.ndarray, " row
 
 
 def per_column(
-    value: Any, columns: Columns, name: str, *, zero_is_blank: bool = False
+    value: object, columns: Columns, name: str, *, zero_is_blank: bool = False
 ) -> Float[np.ndarray, " columns"]:
     """The argument called `name` as one positive number a column, with NaN for the columns left out.
 
@@ -74,7 +74,7 @@ def per_column(
 
 
 def read_limits(
-    detection_limit: Any, table: Table, columns: Columns | None = None
+    detection_limit: object, table: Table, columns: Columns | None = None
 ) -> Float[np.ndarray, "*rows columns"] | None:
     """The detection limits of a table, in its own units, with NaN where none is given.
 
@@ -103,13 +103,13 @@ def read_limits(
     return limits if table.limits is None else np.where(np.isnan(table.limits), limits, table.limits)
 
 
-def _is_table(value: Any) -> bool:
+def _is_table(value: object) -> bool:
     if isinstance(value, list | tuple):
         return any(map(is_group, value))
     return len(getattr(value, "shape", ())) > 1
 
 
-def _per_cell(value: Any, table: Table, columns: Columns, name: str) -> Float[np.ndarray, "*rows columns"]:
+def _per_cell(value: object, table: Table, columns: Columns, name: str) -> Float[np.ndarray, "*rows columns"]:
     try:
         source = open_source(value)
     except ValueError as error:
@@ -117,7 +117,7 @@ def _per_cell(value: Any, table: Table, columns: Columns, name: str) -> Float[np
     n_rows, width = source.cells.shape
     if width == 1 and source.labels is None:  # One limit for each row.
         source, width = (
-            source._replace(cells=np.repeat(source.cells, len(columns.names), 1)),
+            replace(source, cells=np.repeat(source.cells, len(columns.names), 1)),
             len(columns.names),
         )
     positions = _positions(source.labels, width, columns, name)
@@ -125,7 +125,7 @@ def _per_cell(value: Any, table: Table, columns: Columns, name: str) -> Float[np
     limits = np.full((n_rows, len(columns.names)), np.nan)
     limits[:, positions] = to_numbers(source, given, what=name)[0]
     if (bad := np.argwhere((limits < 0) | np.isinf(limits))).size:
-        i, j = bad[0]
+        i, j = bad[0].tolist()
         raise ValueError(
             f"{name} is {limits[i, j]:g} in its row {i}, {columns.describe(j)}; give a positive, finite "
             "number, or NaN for no limit."
@@ -161,8 +161,8 @@ def _positions(labels: tuple[str, ...] | None, count: int, columns: Columns, nam
     return [position[column_of[label]] for label in labels]
 
 
-def _positive(value: Any, name: str) -> float:
-    number = value.item() if getattr(value, "ndim", None) == 0 else value
+def _positive(value: object, name: str) -> float:
+    number = np.asarray(value).item() if getattr(value, "ndim", None) == 0 else value
     if isinstance(number, bool) or not isinstance(number, Real) or not 0 < float(number) < np.inf:
         raise ValueError(f"{name} is {listing([number])}, but must be a positive, finite number.")
     return float(number)

@@ -37,7 +37,7 @@ def read_counts(X: object, *, like: Columns | None = None) -> Table:
         raise ValueError("Complex data not supported: X is a complex sparse matrix; pass real counts.")
     else:
         cells = sparse.csr_array(source.cells, dtype=float, copy=True)
-        table = table_of(source._replace(cells=cells), like, censored=False)
+        table = table_of(replace(source, cells=cells), like, censored=False)
     counts = CountMatrix(table.values, dtype=float)
     counts.sum_duplicates()
     counts.eliminate_zeros()
@@ -46,7 +46,8 @@ def read_counts(X: object, *, like: Columns | None = None) -> Table:
         return replace(table, values=counts)
     cell = int(fine.argmin())
     row, value = int(np.searchsorted(counts.indptr, cell, "right")) - 1, counts.data[cell]
-    found = f"X has {value:.10g} at {table.describe_row(row)}, {table.columns.describe(counts.indices[cell])}"
+    column = int(counts.indices[cell])
+    found = f"X has {value:.10g} at {table.describe_row(row)}, {table.columns.describe(column)}"
     if value < 0:
         raise ValueError(f"Negative values in data: {found}; counts cannot be negative. Drop the row.")
     if not value <= MAX_COUNT:

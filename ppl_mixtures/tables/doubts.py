@@ -2,7 +2,6 @@
 
 import re
 from itertools import islice
-from typing import Any
 
 import numpy as np
 from jaxtyping import Float
@@ -10,6 +9,7 @@ from jaxtyping import Float
 from ppl_mixtures.tables.sums import constant_total, is_whole, stray_columns, subtotals
 from ppl_mixtures.tables.table import Table
 from ppl_mixtures.tables.text import number_in
+from ppl_mixtures.trees.matching import Index
 from ppl_mixtures.trees.names import MAX_LEAVES, listing
 
 Rows = Float[np.ndarray, "rows columns"]
@@ -22,7 +22,7 @@ _RENAMED_REPEAT = re.compile(r"(.+)(?:\.1|_duplicated_0)")
 _TAXON = re.compile(r"(z?otu|asv)[\W_]?\d|[dkpcofgs]__", re.IGNORECASE)
 
 
-def doubt_about_header(names: tuple[str, ...], values: Rows, index: Any) -> str | None:
+def doubt_about_header(names: tuple[str, ...], values: Rows, index: Index | None) -> str | None:
     """What the labels say about how a file was read."""
     if nameless := [name for name in names if NO_NAME.fullmatch(name)]:
         return (

@@ -17,6 +17,7 @@ from ppl_mixtures.tables.table import Table
 from ppl_mixtures.trees.names import listing
 
 Weights = Float[np.ndarray, " rows"] | None
+Sample = Float[np.ndarray, "sampled columns"]
 
 SAMPLE_CELLS = 250_000
 MOST_DENSE_CELLS = 10**7
@@ -66,7 +67,7 @@ def check_count_table(table: Table, weights: Weights = None) -> None:
 
 
 def _check_sums(
-    table: Table, weights: Weights, sample: Rows, total: float | None, composition: bool
+    table: Table, weights: Weights, sample: Sample, total: float | None, composition: bool
 ) -> str | None:
     """Refuses a row or column of totals, and returns the first doubt about the rest."""
     doubt = doubt_about_orientation(table, total)
@@ -95,7 +96,7 @@ def _counted_chunks(values: Rows, weights: Weights) -> Iterator[np.ndarray]:
         yield values[rows] if weights is None else values[rows][weights[rows] > 0]
 
 
-def _complete_sample(values: Rows, weights: Weights) -> np.ndarray:
+def _complete_sample(values: Rows, weights: Weights) -> Sample:
     """Evenly spaced rows of positive weight, without those that lack a cell or are all zero."""
     counted = None if weights is None else np.flatnonzero(weights)
     n = len(values if counted is None else counted)

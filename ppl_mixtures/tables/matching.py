@@ -1,15 +1,13 @@
 """Matches a table's columns to the fitted columns, and to the leaves of a tree."""
 
-from typing import Any
-
 from ppl_mixtures.tables.table import Columns
 from ppl_mixtures.trees import Tree
-from ppl_mixtures.trees.matching import column_order, has_no_names, match_names
+from ppl_mixtures.trees.matching import Index, column_order, has_no_names, match_names
 from ppl_mixtures.trees.names import listing
 from ppl_mixtures.trees.newick import is_newick
 
 
-def fitted_order(columns: Columns, fitted: Columns, index: Any = None) -> list[int] | None:
+def fitted_order(columns: Columns, fitted: Columns, index: Index | None = None) -> list[int] | None:
     """Where each fitted column is among `columns`; None if they are in place already."""
     count, problem = len(fitted.names), ""
     if len(columns.names) != count:  # scikit-learn's checks expect these words.
@@ -26,7 +24,7 @@ def fitted_order(columns: Columns, fitted: Columns, index: Any = None) -> list[i
     return order
 
 
-def match_tree(tree: object, columns: Columns, index: Any = None) -> Tree:
+def match_tree(tree: object, columns: Columns, index: Index | None = None) -> Tree:
     """The user's `tree` argument as a Tree with one leaf for each column, in the columns' order.
 
     `tree` is "flat", "cascade" or anything that `Tree.of` takes. Leaves take the spelling of their columns,
@@ -59,7 +57,7 @@ def match_tree(tree: object, columns: Columns, index: Any = None) -> Tree:
     return tree.prune([leaf_of[name] for name in columns.names]).with_leaf_names(columns.names)
 
 
-def _if_transposed(index: Any, names: tuple[str, ...]) -> str:
+def _if_transposed(index: Index | None, names: tuple[str, ...]) -> str:
     if index is None or len(match_names([str(label) for label in index[:2]], names)) < 2:
         return ""
     return " The rows of X have those names, so it seems to be transposed; pass X.T."

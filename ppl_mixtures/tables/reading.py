@@ -54,7 +54,7 @@ def read_table(
     if sparse.issparse(source.cells):
         if source.labels is None:
             raise ValueError("X is a sparse matrix, and sparse input is not supported; pass X.toarray().")
-        source = source._replace(cells=source.cells.toarray())
+        source = replace(source, cells=source.cells.toarray())
     table = table_of(source, like, censored=missing)
     table = _without_empty_rows(replace(table, sharding=Sharding.of(X)), zero_rows, missing)
     check_ranges(table)
@@ -99,7 +99,7 @@ def _without_blank_columns(source: Source) -> Source:
     ]
     if len(kept) == len(labels):
         return source
-    return source._replace(cells=source.cells[:, kept], labels=tuple(labels[j] for j in kept))
+    return replace(source, cells=source.cells[:, kept], labels=tuple(labels[j] for j in kept))
 
 
 def _check_header(names: tuple[str, ...]) -> None:

@@ -2,24 +2,26 @@
 
 import os
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any
 
 import jax
 import numpy as np
 from scipy import sparse
 
 from ppl_mixtures.parallel.sharding import local_rows
-from ppl_mixtures.trees.matching import row_labels
+from ppl_mixtures.trees.matching import Index, row_labels
 from ppl_mixtures.trees.names import is_blank, is_group, listing
 
 
-class Source(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Source:
     """A table before anything in it has been checked."""
 
     cells: Any
     """A dense or sparse matrix. Its dtype is `object` unless every column is of a numeric type."""
     labels: tuple[str, ...] | None = None
-    index: Any = None
+    index: Index | None = None
 
 
 def open_source(X: Any) -> Source:
@@ -35,7 +37,7 @@ def open_source(X: Any) -> Source:
     if hasattr(X, "iloc") and X.ndim == 2:
         return _from_pandas(X)
     if hasattr(X, "var_names") and getattr(X, "X", None) is not None:  # AnnData, perhaps still on disk
-        return _from_array(X.X[:])._replace(labels=tuple(map(str, X.var_names)), index=row_labels(X))
+        return replace(_from_array(X.X[:]), labels=tuple(map(str, X.var_names)), index=row_labels(X))
     if hasattr(X, "matrix_data"):  # A biom.Table has one column for each sample.
         return Source(X.matrix_data.T, tuple(map(str, X.ids("observation"))), row_labels(X))
     if hasattr(type(X), "columns"):

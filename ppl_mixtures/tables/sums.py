@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Float
 
 ROUND_OFF = 1e-6  # relative; covers values that have been through float32
-WHOLES = (1, 100, 1000, 1e6)  # proportions, percent, per mille, parts per million
+WHOLES = (1.0, 100.0, 1000.0, 1e6)  # proportions, percent, per mille, parts per million
 
 _UNSEEN_ROUNDING = 5e-5  # five digits, whose rounding no longer shows once rows are averaged or rescaled
 _PUBLISHED_GAP = 0.004  # how far published percentages typically are from 100, relatively
@@ -49,7 +49,8 @@ def stray_columns(sample: Parts) -> tuple[list[int], float] | None:
     It drops, one at a time, the column whose loss steadies the row sums most. A constant column changes
     nothing, and is known by the round total that it leaves.
     """
-    kept, strays, totals = list(range(sample.shape[1])), [], sample.sum(1)
+    strays: list[int] = []
+    kept, totals = list(range(sample.shape[1])), sample.sum(1)
     unsteadiness, was_whole = abs(totals - totals.mean()).mean(), is_whole(np.median(totals))
     if was_whole and len(sample) < 30 and constant_total(sample):  # A small part may steady so few by chance.
         return None
@@ -89,7 +90,7 @@ def subtotals(sample: Parts) -> Iterator[tuple[int, list[int]]]:
             parts = inside[nnls(shares[:, inside], shares[:, j])[0] > 0.5]
         except (RuntimeError, np.linalg.LinAlgError):  # The solver gave up, so nothing was found.
             continue
-        if len(parts) > 1 and add_up(sample[:, parts], sample[:, j], share=1):
+        if len(parts) > 1 and add_up(sample[:, parts], sample[:, j], share=1.0):
             yield j, parts.tolist()
 
 

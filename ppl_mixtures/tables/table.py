@@ -1,7 +1,7 @@
 """The records that describe a table once it has been read."""
 
 from dataclasses import dataclass, field
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 import numpy as np
 from jaxtyping import Bool, Float
@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from ppl_mixtures.parallel.sharding import Sharding
+from ppl_mixtures.trees.matching import Index
 from ppl_mixtures.trees.names import listing
 
 Values = TypeVar("Values", bound=np.ndarray | sparse.csr_array)
@@ -70,7 +71,7 @@ class Table(Generic[Values]):
     values: Values
     columns: Columns
     kept: Bool[np.ndarray, " input_rows"] | None = None
-    index: Any = None
+    index: Index | None = None
     sharding: Sharding = field(default_factory=Sharding)
     limits: Float[np.ndarray, "rows columns"] | None = None
 
@@ -79,7 +80,7 @@ class Table(Generic[Values]):
         """The number of the input's rows, the wholly empty ones included."""
         return self.values.shape[0] if self.kept is None else len(self.kept)
 
-    def realign(self, per_row_values: ArrayLike, fill: object) -> np.ndarray:
+    def realign(self, per_row_values: ArrayLike, fill: int | float | None) -> np.ndarray:
         """Results for the rows of `values`, put back on the input's rows, with `fill` for the empty ones."""
         results = np.asarray(per_row_values)
         if self.kept is None:
@@ -92,10 +93,12 @@ class Table(Generic[Values]):
 
     def describe_row(self, row: int) -> str:
         """Row `row` of `values` in a message, by its place in the input: `row 17 (index 'S18')`."""
-        return describe_input_row(row if self.kept is None else np.flatnonzero(self.kept)[row], self.index)
+        return describe_input_row(
+            row if self.kept is None else int(np.flatnonzero(self.kept)[row]), self.index
+        )
 
 
-def describe_input_row(position: int, index: Any) -> str:
+def describe_input_row(position: int, index: Index | None) -> str:
     """`row 17`, counted from 0, and its index label if that differs."""
     label = position if index is None else index[position : position + 1].tolist()[0]
     return f"row {position}" if str(label) == str(position) else f"row {position} (index {listing([label])})"

@@ -7,6 +7,7 @@ from typing import NoReturn
 
 import numpy as np
 from jaxtyping import Float
+from scipy import sparse
 
 from ppl_mixtures.tables.sources import Source
 from ppl_mixtures.tables.table import Columns, describe_input_row
@@ -50,7 +51,7 @@ def number_in(text: str) -> float | None:
 
 def to_numbers(
     source: Source, columns: Columns, *, censored: bool = False, what: str = "X"
-) -> tuple[Numbers, Numbers | None]:
+) -> tuple[Numbers | sparse.csr_array, Numbers | None]:
     """The cells as floats, with NaN for the blank ones, and the detection limits that they state.
 
     If `censored`, text such as "<0.05" or "<LOD" is read as 0. Otherwise it is an error.

@@ -3,8 +3,6 @@
 Labels are never ignored. Position decides only where one side has no labels of its own.
 """
 
-from __future__ import annotations
-
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -13,7 +11,9 @@ from typing import TYPE_CHECKING, Any
 from ppl_mixtures.trees.names import listing, numbered, repeated
 
 if TYPE_CHECKING:
-    import pandas as pd
+    from pandas import Index
+else:
+    Index = Any  # Importing pandas would slow `import ppl_mixtures`.
 
 
 def _spaced(name: str) -> str:
@@ -119,7 +119,7 @@ def align_columns(value: Any, names: Sequence[str], what: str) -> Any:
     return array if order is None else array[..., order]
 
 
-def row_labels(value: Any) -> pd.Index | None:
+def row_labels(value: Any) -> Index | None:
     """The index of a pandas DataFrame or Series, or the sample names of an AnnData or a biom.Table."""
     if hasattr(value, "matrix_data"):
         import pandas as pd
@@ -128,7 +128,7 @@ def row_labels(value: Any) -> pd.Index | None:
     return value.index if hasattr(value, "iloc") else getattr(value, "obs_names", None)
 
 
-def align_rows(value: Any, index: pd.Index | None, what: str, table: str = "X") -> Any:
+def align_rows(value: Any, index: Index | None, what: str, table: str = "X") -> Any:
     """A Series or DataFrame with its rows in the order of `index`, which labels the rows of `table`.
 
     Rows that `index` does not name are dropped. `value` is returned as it is if it has no index, if `index`
@@ -169,15 +169,15 @@ def _is_series(value: object) -> bool:
     return hasattr(value, "iloc") and getattr(value, "ndim", None) == 1
 
 
-def _counts_rows(index: pd.Index) -> bool:
+def _counts_rows(index: Index) -> bool:
     """Whether this is the index 0, 1, 2, ... that pandas gives to rows without labels."""
     return _is_unnamed_integers(index) and index.tolist() == list(range(len(index)))
 
 
-def _is_unnamed_integers(index: pd.Index) -> bool:
+def _is_unnamed_integers(index: Index) -> bool:
     return index.name is None and index.dtype.kind in "iu"
 
 
-def _is_numbered(index: pd.Index, beside: pd.Index) -> bool:
+def _is_numbered(index: Index, beside: Index) -> bool:
     """Row numbers stay row numbers when a table is split, as in cross-validation, if the other has names."""
     return _counts_rows(index) or (_is_unnamed_integers(index) and beside.dtype.kind not in "iu")

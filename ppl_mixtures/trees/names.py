@@ -25,14 +25,14 @@ def shortened(text: str, width: int = 60) -> str:
     return text if len(text) <= width else text[: width - 3] + "..."
 
 
-def listing(names: Iterable[Any], limit: int = 10) -> str:
+def listing(names: Iterable[object], limit: int = 10) -> str:
     """`'a', 'b' and 3 more`."""
     names = list(names)
     shown = ", ".join(shortened(repr(name)) for name in names[:limit])
     return shown if len(names) <= limit else f"{shown} and {len(names) - limit:,} more"
 
 
-def is_blank(cell: Any) -> bool:
+def is_blank(cell: object) -> bool:
     """Whether a value stands for nothing: None, NaN, pandas' NA, or text that is only space."""
     if isinstance(cell, str):
         return not cell.strip()
@@ -41,7 +41,7 @@ def is_blank(cell: Any) -> bool:
     return cell is None or type(cell).__name__ in ("NAType", "NaTType")
 
 
-def is_group(value: Any) -> bool:
+def is_group(value: object) -> bool:
     """Whether a value holds several items, and is not one name."""
     return (
         isinstance(value, Iterable) and not isinstance(value, str | bytes) and getattr(value, "ndim", 1) > 0
@@ -63,21 +63,21 @@ def items_in_order(group: Any) -> list[Any]:
     return group.tolist() if hasattr(group, "tolist") else list(group)
 
 
-def read_name(value: Any, place: str) -> str:
+def read_name(value: object, place: str) -> str:
     """A name as text. Numbers are names too, since tables have them as column labels."""
     if is_blank(value) or not isinstance(value, str | Real):
         raise ValueError(f"{place} is {shortened(repr(value))}, which is not a name; name it or remove it.")
     return str(value)
 
 
-def read_names(names: Iterable[Any]) -> tuple[str, ...]:
+def read_names(names: Iterable[object]) -> tuple[str, ...]:
     """A flat sequence of leaf names."""
     if not is_group(names) or isinstance(names, Mapping):
         raise ValueError(f"Expected a list of leaf names, such as ['a', 'b'], but got {listing([names])}.")
     return tuple(read_name(name, f"Leaf {i + 1}") for i, name in enumerate(items_in_order(names)))
 
 
-def read_names_or_count(names_or_count: Iterable[Any] | int) -> tuple[str, ...]:
+def read_names_or_count(names_or_count: Iterable[object] | int) -> tuple[str, ...]:
     """At least two leaf names; a count gives x1, x2, ..."""
     if isinstance(names_or_count, int | np.integer):
         check_leaf_count(int(names_or_count))

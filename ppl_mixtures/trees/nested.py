@@ -1,13 +1,12 @@
 """Reads a tree from nested lists and dicts."""
 
 from collections.abc import Mapping
-from typing import Any
 
 from ppl_mixtures.trees.names import is_group, items_in_order, listing, read_name
 from ppl_mixtures.trees.outline import ROOT, Outline
 
 
-def outline_of_nested(nested: Any) -> Outline:
+def outline_of_nested(nested: object) -> Outline:
     """Reads lists and dicts. A dict's keys name its nests, also when the dict stands in a list."""
     if not is_group(nested):
         raise ValueError(

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import product
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from jaxtyping import Float
@@ -22,7 +22,7 @@ from ppl_mixtures.trees.linkage import outline_of_linkage
 from ppl_mixtures.trees.names import check_leaf_count, listing, read_names, read_names_or_count, repeated
 from ppl_mixtures.trees.nested import outline_of_nested
 from ppl_mixtures.trees.newick import outline_of_newick, write_newick
-from ppl_mixtures.trees.outline import ROOT, Aliases, Outline
+from ppl_mixtures.trees.outline import ROOT, Aliases, Fields, Outline
 from ppl_mixtures.trees.taxonomy import outline_of_taxonomy
 from ppl_mixtures.trees.validation import valid_fields
 
@@ -92,7 +92,7 @@ class Tree:
             tree, "iloc"
         )
         if isinstance(tree, list | tuple | Mapping) or holds_names:
-            return cls.from_nested(tree)
+            return cls.from_outline(outline_of_nested(tree))
         kind = (
             "None"
             if tree is None
@@ -137,6 +137,18 @@ class Tree:
     def from_nested(cls, nested: Iterable[object]) -> Self:
         """A tree from lists (unnamed nests) and dicts (named nests) of leaf names.
 
+        Parameters
+        ----------
+        nested : list, tuple or dict
+            Lists and dicts may hold each other to any depth. The leaves keep the order in which they stand.
+
+        Raises
+        ------
+        ValueError
+            If a list is empty, or a name is missing or repeated.
+
+        Examples
+        --------
         >>> Tree.from_nested({"L": ["x1", "x2"], "R": ["x3", "x4"]}).branches
         ('x1', 'x2', 'x3', 'x4', 'L', 'R')
         """
@@ -184,7 +196,20 @@ class Tree:
 
     @classmethod
     def from_linkage(cls, linkage: ArrayLike, names: Iterable[str] | int) -> Self:
-        """The binary tree of a SciPy linkage matrix over `names`. The leaves keep that order."""
+        """The binary tree of a hierarchical clustering of the parts.
+
+        Parameters
+        ----------
+        linkage : array of shape (leaves - 1, 4)
+            As from `scipy.cluster.hierarchy.linkage(X.T)`.
+        names : sequence of str, or int
+            The parts in the order that was clustered, which the leaves keep. A count gives x1, x2, ...
+
+        Raises
+        ------
+        ValueError
+            If the matrix is not a linkage over that many parts.
+        """
         leaves = read_names_or_count(names)
         return cls.from_outline(outline_of_linkage(linkage, leaves)).with_leaf_order(leaves)
 
@@ -198,7 +223,7 @@ class Tree:
     def cascade(cls, names_or_count: Iterable[str] | int) -> Self:
         """The comb (x1,(x2,(x3,x4))): the tree of a generalized Dirichlet."""
         leaves = read_names_or_count(names_or_count)
-        nested: Any = list(leaves[-2:])
+        nested: list[object] = list(leaves[-2:])
         for leaf in reversed(leaves[:-2]):
             nested = [leaf, nested]
         return cls.from_nested(nested)
@@ -242,14 +267,24 @@ class Tree:
         The name may be one of `aliases`, and may lack a rank's prefix such as `p__`. A taxon comes before a
         leaf of the same name.
 
+        Raises
+        ------
+        ValueError
+            If no branch has the name, or several do.
+
+        Examples
+        --------
         >>> Tree.from_newick("(((a,b)c__Bacilli)p__Firmicutes,c);").find("Firmicutes")
         'c__Bacilli'
         """
         nests = [(nest, nest) for nest in self.nests]
         leaves = [(leaf, leaf) for leaf in self.leaves]
         found: list[str] = []
-        for spelling, pairs in product((str, without_prefix), (nests, self.aliases, leaves)):
-            found = found or list(dict.fromkeys(branch for each, branch in pairs if spelling(each) == name))
+        for is_bare, pairs in product((False, True), (nests, self.aliases, leaves)):
+            matches = (
+                branch for each, branch in pairs if (without_prefix(each) if is_bare else each) == name
+            )
+            found = found or list(dict.fromkeys(matches))
         if len(found) > 1:
             raise ValueError(
                 f"{name!r} stands for several branches of the tree; choose from {listing(found)}."
@@ -262,6 +297,8 @@ class Tree:
     def names_of(self, name: str) -> tuple[str, ...]:
         """Every name of a branch, from the broadest to its own.
 
+        Examples
+        --------
         >>> Tree.from_newick("(((a,b)Bacilli)Firmicutes,c);").names_of("Bacilli")
         ('Firmicutes', 'Bacilli')
         """
@@ -275,6 +312,13 @@ class Tree:
     def prune(self, leaves: Iterable[str]) -> Self:
         """The tree on these leaves alone, in the order given. Nests left with one child become `aliases`.
 
+        Raises
+        ------
+        ValueError
+            If a leaf is unknown or repeated, or fewer than two are left.
+
+        Examples
+        --------
         >>> Tree.from_newick("((a,b)L,(c,d)R);").prune(["a", "c", "d"]).to_newick()
         '(a,(c,d)R);'
         """
@@ -310,6 +354,8 @@ class Tree:
         The nodes are `nests` and then the root. A node's children come in the order of `branches`, padded
         with zeros to the largest number of children. The leaves come in the order of `leaves`.
 
+        Examples
+        --------
         >>> Tree.from_newick("((a,b)L,c);").delta().astype(int).tolist()
         [[[1, 0, 0], [0, 1, 0]], [[0, 0, 1], [1, 1, 0]]]
         """
@@ -345,7 +391,7 @@ class Tree:
     def __hash__(self) -> int:
         return self._hash
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[type, Fields]:
         """Leaves the caches behind: a string's hash differs between processes."""
         return type(self), (self.leaves, self.nests, self.parents, self.aliases)
 

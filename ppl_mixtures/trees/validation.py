@@ -9,7 +9,7 @@ from ppl_mixtures.trees.names import check_leaf_count, is_blank, is_group, items
 from ppl_mixtures.trees.outline import Fields
 
 
-def valid_fields(leaves: Any, nests: Any, parents: Any, aliases: Any) -> Fields:
+def valid_fields(leaves: object, nests: object, parents: object, aliases: object) -> Fields:
     """The fields as tuples of plain strings and integers, or a ValueError."""
     leaves, nests = _items(leaves, "leaves", str, "names"), _items(nests, "nests", str, "names")
     parents = _items(parents, "parents", Integral, "integers")

@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import ppl_mixtures
 from ppl_mixtures import TableWarning
 from ppl_mixtures.datasets import load_olive_oil
 from ppl_mixtures.tables import check_count_table, check_fit_table, read_counts, read_table, read_weights
@@ -127,7 +128,7 @@ def test_columns_that_are_no_parts(parts, ranges, composition):
         check(X, composition)
     assert all(name in str(heard[0].message) for name in ranges)
     assert "part " not in str(heard[0].message).split(",")[0]
-    assert heard[0].filename == __file__
+    assert not heard[0].filename.startswith(ppl_mixtures.__path__[0])
 
 
 @pytest.mark.parametrize("composition", [True, False])
