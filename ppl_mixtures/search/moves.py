@@ -88,7 +88,7 @@ def exchange(search: Search, fit: Candidate) -> Iterator[Rival]:
             return
         larger = search.settle(fit.rows, apply(fit.parameters, [proposal]))
         halves = {fit.size - 1, fit.size}
-        for removal in [each for each in propose_removals(larger) if not halves >= set(each.components)][:1]:
+        for removal in [each for each in propose_removals(larger) if not halves >= set(each.components)][:2]:
             rival = search.settle(fit.rows, apply(larger.parameters, [removal]), against=fit)
             yield Rival(f"split and {_name(removal)}", proposal.components + removal.components, rival)
 

@@ -91,3 +91,44 @@ def test_a_failed_save_leaves_the_old_file(fit, tmp_path, monkeypatch):
     with pytest.raises(OSError, match="no space"):
         fit.save(path)
     assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda saved: saved["parameters"].update(weights=[50, 50]),
+        lambda saved: saved["parameters"]["weights"].append(0),
+        lambda saved: saved["parameters"]["alpha"].pop(),
+        lambda saved: saved["parameters"]["beta"].__setitem__(0, -1),
+        lambda saved: saved["parameters"]["concentration"][0].__setitem__(0, 10**400),
+        lambda saved: saved["parameters"]["concentration"][0].__setitem__(0, "1"),
+        lambda saved: saved["columns"]["names"].reverse(),
+        lambda saved: saved["tree"]["parents"].__setitem__(0, 99),
+        lambda saved: saved["settings"].update(n_components=7),
+        lambda saved: saved["summary"].update(n_rows=-1),
+        lambda saved: saved["summary"].update(log_likelihood=float("nan")),
+        lambda saved: saved["detection_limit"].__setitem__(0, -1),
+        lambda saved: saved.update(estimator="NestedDirichletMixture"),
+        lambda saved: saved.update(version="1"),
+    ],
+)
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_file_that_contradicts_itself_is_refused(fit, tmp_path, edit, version):
+    fit.save(path := tmp_path / "fit.json")
+    saved = json.loads((path if version == 2 else SAVED / "format_1_liouville.json").read_text())
+    edit(saved)
+    path.write_text(json.dumps(saved))
+    with pytest.raises(ValueError, match="damaged"):
+        ppm.load(path)
+
+
+@pytest.mark.parametrize("classes", [["no", "yes"], [3, 7]])
+def test_a_loaded_classifier_is_the_same_classifier(table, tmp_path, classes):
+    y = np.array(classes)[(table["a"] > table["a"].median()).to_numpy(int)]
+    prior = dict(zip(classes, [1, 3], strict=True))
+    classifier = ppm.MixtureClassifier(ppm.InvertedBetaLiouvilleMixture(1), class_prior=prior).fit(table, y)
+    classifier.save(tmp_path / "fit.json")
+    loaded = ppm.load(tmp_path / "fit.json")
+    np.testing.assert_array_equal(loaded.predict_proba(table), classifier.predict_proba(table))
+    np.testing.assert_array_equal(loaded.predict(table), classifier.predict(table))
+    assert (loaded.class_prior, loaded.estimator.get_params()) == (prior, classifier.estimator.get_params())
