@@ -10,7 +10,9 @@ from sklearn.metrics import adjusted_rand_score
 
 import ppl_mixtures as ppm
 
-Mixture = runpy.run_path(Path(__file__).parents[1] / "docs/examples/gamma_liouville.py")["GammaLiouvilleMixture"]
+Mixture = runpy.run_path(Path(__file__).parents[1] / "docs/examples/gamma_liouville.py")[
+    "GammaLiouvilleMixture"
+]
 A, SHAPE, MEAN = np.array([[20, 5, 9, 4.0], [5, 18, 4, 9]]), np.array([4, 30.0]), np.array([10, 25.0])
 RANDOM = np.random.default_rng(0)
 LABELS = (np.arange(600) >= 400).astype(int)
@@ -27,7 +29,8 @@ def test_it_chooses_its_size_and_scores_as_scipy_does(fit):
     sites = fit.site_values()
     assert (fit.n_components_, fit.tree_.nests) == (2, ())
     joint = [
-        stats.dirichlet.logpdf((X / TOTALS[:, None]).T, a) + stats.gamma.logpdf(TOTALS, shape, scale=mean / shape)
+        stats.dirichlet.logpdf((X / TOTALS[:, None]).T, a)
+        + stats.gamma.logpdf(TOTALS, shape, scale=mean / shape)
         for a, shape, mean in zip(sites["concentration"], sites["shape"], sites["mean"], strict=True)
     ]
     expected = special.logsumexp(joint, 0, fit.weights_[:, None]) - 3 * np.log(TOTALS)

@@ -5,7 +5,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import cache
 from typing import TypeVar
@@ -20,6 +20,7 @@ FEW_CHUNKS = 3
 Item, Result = TypeVar("Item"), TypeVar("Result")
 
 _n_workers = ContextVar("n_workers", default=1)
+_blas_is_held = threading.Lock()
 
 
 @cache
@@ -27,40 +28,27 @@ def _blas_libraries() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="blas")
 
 
-class _SerialBlas:
-    """Holds BLAS to one thread from the first entry to the last exit, however the callers overlap.
+@contextmanager
+def _serial_blas() -> Iterator[int]:
+    """Holds BLAS to one thread, and yields the number that it had.
 
-    Our matrix products are small, and BLAS's idle threads would spin on the cores that our own need.
+    Our matrix products are small, and BLAS's idle threads would spin on the cores that our own need. The limit
+    is the whole process's, so of several fits that overlap only the first sets it, and that one restores it.
     """
-
-    def __init__(self) -> None:
-        self._lock, self._limit = threading.Lock(), ExitStack()
-        self._n_callers = self._n_allowed = 0
-
-    def __enter__(self) -> int:
-        """Returns the number of threads that BLAS was allowed before."""
-        with self._lock:
-            if not self._n_callers:
-                allowed = [library.num_threads for library in _blas_libraries().lib_controllers]
-                self._n_allowed = min(allowed, default=os.cpu_count() or 1)
-                self._limit.enter_context(_blas_libraries().limit(limits=1))
-            self._n_callers += 1
-            return self._n_allowed
-
-    def __exit__(self, *_: object) -> None:
-        with self._lock:
-            self._n_callers -= 1
-            if not self._n_callers:
-                self._limit.close()
-
-
-_serial_blas = _SerialBlas()
+    is_first = _blas_is_held.acquire(blocking=False)
+    try:
+        allowed = [library.num_threads for library in _blas_libraries().lib_controllers]
+        with _blas_libraries().limit(limits=1) if is_first else nullcontext():
+            yield min(allowed, default=os.cpu_count() or 1)
+    finally:
+        if is_first:
+            _blas_is_held.release()
 
 
 @contextmanager
 def worker_threads(n_jobs: int | None = None) -> Iterator[None]:
     """Lets `in_threads` use `n_jobs` threads: by default as many as BLAS may use, and for -1 every core."""
-    with _serial_blas as n_allowed:
+    with _serial_blas() as n_allowed:
         if n_jobs is None:
             n_jobs = min(n_allowed, MOST_THREADS)
         token = _n_workers.set(n_jobs if n_jobs > 0 else max(1, (os.cpu_count() or 1) + 1 + n_jobs))

@@ -7,7 +7,7 @@ import numpy as np
 
 from ppl_mixtures.fitting.initialize import from_responsibilities, k_means
 from ppl_mixtures.fitting.rows import Rows
-from ppl_mixtures.search.cuts import CUTS, Cut
+from ppl_mixtures.search.cuts import CUTS
 from ppl_mixtures.search.proposals import Change, apply, propose_removals, propose_splits
 from ppl_mixtures.search.search import Candidate, Proposer, Rival, Search, run_search
 from ppl_mixtures.search.structure import relearn, relearn_units, restructure, unstructured, untangle
@@ -49,11 +49,11 @@ def from_k_means(search: Search, rows: Rows, size: int, attempt: int = 0) -> Can
     return search.settle(rows, from_responsibilities(rows, k_means(rows, size, random)))
 
 
-def split(search: Search, fit: Candidate, cuts: Sequence[Cut] = CUTS) -> Iterator[Rival]:
+def split(search: Search, fit: Candidate) -> Iterator[Rival]:
     """Splits all the promising components at once, and failing that each alone."""
     if fit.size >= search.max_components or search.is_enough(fit):
         return
-    splits, cost = propose_splits(fit, cuts), _cost_of_component(fit)
+    splits, cost = propose_splits(fit, CUTS), _cost_of_component(fit)
     promising = [each for each in splits if each.gain > PROMISING * cost]
     if len(together := promising[: search.max_components - fit.size]) > 1:
         yield _try(search, fit, together)
@@ -80,12 +80,7 @@ def remove_and_refit(search: Search, fit: Candidate) -> Iterator[Rival]:
 
 def exchange(search: Search, fit: Candidate) -> Iterator[Rival]:
     """Leaves a poor optimum: splits one component, and gives up the one that is then needed least."""
-    if fit.size == 1:
-        return
-    by_chance = CHANCE_GAIN * fit.rows.family.n_parameters(fit.parameters) / fit.size
-    for proposal in propose_splits(fit, CUTS)[:3]:
-        if proposal.gain < by_chance and not fit.n_starved:
-            return
+    for proposal in _real_splits(fit)[:3]:
         larger = search.settle(fit.rows, apply(fit.parameters, [proposal]))
         halves = {fit.size - 1, fit.size}
         for removal in [each for each in propose_removals(larger) if not halves >= set(each.components)][:2]:
@@ -122,7 +117,11 @@ def restart(search: Search, fit: Candidate, more: int = 0) -> Iterator[Rival]:
     It starts with `more` components than the fit has, and then removes those that do not pay.
     """
     size = min(fit.size + 1, search.max_components, len(fit.rows)) if more else fit.size
-    is_new = size > 1 and (more or any(search.learned)) and search.is_first_try("restart", more)
+    is_new = (
+        size > 1
+        and (more or any(search.learned) or _real_splits(fit))
+        and search.is_first_try("restart", more)
+    )
     if is_new and len(fit.rows) < AMPLE_ROWS and not search.is_enough(fit):
         start = from_k_means(
             search, fit.rows.with_family(unstructured(search, fit.rows)), size, attempt=1 - more
@@ -139,6 +138,15 @@ def try_sizes(search: Search, fit: Candidate) -> Iterator[Rival]:
             rival = keep_size(aside, from_k_means(aside, rows, size))
             search.n_steps = aside.n_steps
             yield Rival("restart", (), rival)
+
+
+def _real_splits(fit: Candidate) -> list[Change]:
+    """The splits that gain more than chance would. If there are none, every component fits its rows."""
+    if fit.size == 1:
+        return []
+    by_chance = CHANCE_GAIN * fit.rows.family.n_parameters(fit.parameters) / fit.size
+    least = -np.inf if fit.n_starved else min(by_chance, _cost_of_component(fit))
+    return [each for each in propose_splits(fit, CUTS) if each.gain > least]
 
 
 def _cost_of_component(fit: Candidate) -> float:

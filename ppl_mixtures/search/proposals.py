@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from jaxtyping import Bool
@@ -29,6 +30,10 @@ class Change(NamedTuple):
     """About what the log likelihood gains before any other component has moved."""
 
 
+_known_splits: WeakKeyDictionary[Candidate, tuple[Sequence[Cut], list[Change]]] = WeakKeyDictionary()
+"""Several moves ask for the splits of one fit."""
+
+
 def apply(parameters: Parameters, changes: Sequence[Change]) -> Parameters:
     """The mixture after changes that share no component. The new components come last."""
     kept = np.delete(np.arange(len(parameters["weights"])), [k for c in changes for k in c.components])
@@ -46,6 +51,8 @@ def cut_sides(rows: Rows, weights: np.ndarray, cuts: Sequence[Cut]) -> Bool[np.n
 
 def propose_splits(fit: Candidate, cuts: Sequence[Cut]) -> list[Change]:
     """The best split of each component, by falling gain. The halves are fitted to its own rows alone."""
+    if (known := _known_splits.get(fit)) and known[0] == cuts:
+        return known[1]
     rows = fit.completed
     weights = np.where(fit.responsibilities > MEMBER, fit.responsibilities * rows.weights, 0)
     splits = []
@@ -55,7 +62,8 @@ def propose_splits(fit: Candidate, cuts: Sequence[Cut]) -> list[Change]:
         splits += _best_splits(
             fit, own, batch, weights[batch][:, index if own is not rows else slice(None)], cuts
         )
-    return sorted(splits, key=lambda split: -split.gain)
+    _known_splits[fit] = cuts, sorted(splits, key=lambda split: -split.gain)
+    return _known_splits[fit][1]
 
 
 def _batches(weights: Responsibilities, n_halves: int) -> Iterator[list[int]]:

@@ -31,7 +31,7 @@ def add_rare_clusters(search: Search, fit: Candidate, rows: Rows) -> Candidate:
     for positions, values in worst.map(log_densities, found.parameters):
         rivals[:, positions] = values
     log_odds = np.log(n / n_rows)[:, None] + rivals - _scores(worst, fit.parameters)
-    gains = np.logaddexp(0, log_odds).sum(1) - n
+    gains = np.vecdot(found.responsibilities, np.logaddexp(0, log_odds)) - n
     pays = gains > worst.family.parameter_lengths(*found.state[:2]) + EVIDENCE * n
     if not pays.any():
         return fit

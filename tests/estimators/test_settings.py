@@ -15,7 +15,11 @@ from ppl_mixtures.parallel.threads import worker_threads
 from ppl_mixtures.search import fit as fitting
 from tests.simulation import clear_nesting, separated
 
-ND, IBL, DTM = ppm.NestedDirichletMixture, ppm.InvertedBetaLiouvilleMixture, ppm.DirichletTreeMultinomialMixture
+ND, IBL, DTM = (
+    ppm.NestedDirichletMixture,
+    ppm.InvertedBetaLiouvilleMixture,
+    ppm.DirichletTreeMultinomialMixture,
+)
 X = separated(2, 3, 6)[1][:500]
 
 
@@ -31,7 +35,9 @@ def test_a_model_has_one_criterion_and_its_charges_are_visible(criterion):
     random = np.random.default_rng(0)
     x = clear_nesting(5, 2, random).draw(400, random)[0] * random.gamma(20, size=(400, 1))
     learned = IBL("density", criterion=criterion, random_state=0).fit(x)
-    given = IBL(learned.n_components_, tree=learned.tree_, units=learned.units_.to_numpy(), random_state=0).fit(x)
+    given = IBL(
+        learned.n_components_, tree=learned.tree_, units=learned.units_.to_numpy(), random_state=0
+    ).fit(x)
     figure = learned.bic_ / 2 if criterion == "bic" else learned.message_length_
     assert learned.selection_[learned.n_components_] == pytest.approx(figure)
     assert learned.moves_.query("accepted")["length"].iloc[-1] == pytest.approx(figure)
@@ -45,7 +51,9 @@ def test_a_model_has_one_criterion_and_its_charges_are_visible(criterion):
 @pytest.mark.parametrize("mean", [1 / 500, 20])
 def test_weights_that_are_not_whole_count_as_their_effective_number(mean):
     weights = np.random.default_rng(5).uniform(0.5, 1.5, len(X))
-    fit, reference = (ND(tree="flat", random_state=0).fit(X, sample_weight=w) for w in (mean * weights, weights))
+    fit, reference = (
+        ND(tree="flat", random_state=0).fit(X, sample_weight=w) for w in (mean * weights, weights)
+    )
     assert fit.result_.summary.n_rows == pytest.approx(weights.sum() ** 2 / (weights @ weights))
     np.testing.assert_allclose(fit.concentration_, reference.concentration_, rtol=1e-6)
 
@@ -121,18 +129,22 @@ def test_overlapping_fits_leave_blas_as_they_found_it():
                 leave.wait()
 
         with worker_threads():
-            (thread := threading.Thread(target=other)).start()
+            (thread := threading.Thread(target=other, daemon=True)).start()
             inside.wait()
-        assert blas_threads() == {1}
+            assert blas_threads() == {1}
         leave.set()
         thread.join()
         assert blas_threads() == {2}
 
 
-@pytest.mark.parametrize(("limit", "n_jobs", "uses_threads"), [(2, None, True), (1, None, False), (2, 1, False), (1, 2, True)])
+@pytest.mark.parametrize(
+    ("limit", "n_jobs", "uses_threads"), [(2, None, True), (1, None, False), (2, 1, False), (1, 2, True)]
+)
 def test_a_fit_obeys_the_current_limit_and_n_jobs(monkeypatch, limit, n_jobs, uses_threads):
     seen, original = set(), e_step._chunk_sums
-    monkeypatch.setattr(e_step, "_chunk_sums", lambda *given: seen.add(threading.get_ident()) or original(*given))
+    monkeypatch.setattr(
+        e_step, "_chunk_sums", lambda *given: seen.add(threading.get_ident()) or original(*given)
+    )
     with threadpool_limits(limit):
         ND(1, tree="flat", n_jobs=n_jobs).fit(np.random.default_rng(0).dirichlet([3, 4, 5], 50_000))
     assert (len(seen) > 1) == uses_threads
