@@ -24,7 +24,7 @@ from ppl_mixtures.search.clusters.shape import Contest
 from ppl_mixtures.search.search import EVIDENCE, Candidate
 
 SHALLOW = 0.85
-"""A valley over this is none. Within one simulated cluster, about 3 in 100 are lower."""
+"""A valley over this is none. It is set so that simulated clusters of other shapes are seldom split."""
 MARGIN = 0.1
 """A valley this near to `SHALLOW` could have fallen on its other side."""
 DEEP = 0.5

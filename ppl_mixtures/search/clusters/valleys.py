@@ -24,8 +24,8 @@ ALONG = (MIDDLE - LEFT) / (RIGHT - LEFT)
 def valley(points: Points, first: Weights, second: Weights) -> float:
     """The density between two groups, as a share of the least that one cluster could have there.
 
-    It is near 0 for a clean gap, and about 1 or more for none. One standard error is added to the density,
-    so that a few rows show no valley by chance. Each group is given by its weight for every row.
+    It is near 0 for a clean gap, and about 1 or more for none. Some standard errors are added to the
+    density, so that a few rows show no valley by chance. Each group is given by its weight for every row.
     """
     held = np.flatnonzero(first + second > 0.01 * np.minimum((first + second).max(), 1))
     first, second = first[held], second[held]
@@ -43,7 +43,9 @@ def valley(points: Points, first: Weights, second: Weights) -> float:
     # At this scale a smoothed count has the variance of a Poisson count, and so its root has about 1/4.
     roots = np.sqrt(np.sqrt(2) * np.exp(-((offsets / BANDWIDTHS[:, None, None]) ** 2) / 2) @ counts + 1e-9)
     inverse_bound = (1 - ALONG) / roots[:, LEFT] + ALONG / roots[:, RIGHT]
-    return float(((roots[:, MIDDLE] + np.sqrt(0.5)) * inverse_bound).min() ** 2)
+    # The search put the border where the rows are thinnest, and with more columns it had more choice.
+    n_errors = np.clip(5 * np.sqrt(points.shape[1] / (first + second).sum()), 0.5, 2.5)
+    return float(((roots[:, MIDDLE] + n_errors * np.sqrt(0.5)) * inverse_bound).min() ** 2)
 
 
 def discriminant_scores(points: Points, first: Weights, second: Weights) -> Scores:
