@@ -46,7 +46,9 @@ def doubt_about_header(names: tuple[str, ...], values: Rows, index: Index | None
             "header, read it with header=None."
         )
     for name, first in repeats.items():
-        if number_in(first) is None:
+        # Lineages such as B.1, B.1.1 and B.1.1.7 go on in ways that renamed repeats do not.
+        below = [other for other in names if other.startswith(f"{first}.")]
+        if number_in(first) is None and below == [f"{first}.{i + 1}" for i in range(len(below))]:
             return (
                 f"X has the columns {first!r} and {name!r}, which is how a duplicate name in a file is read. "
                 "They are used as two parts; if they are one, drop or add up the repeat."

@@ -305,3 +305,7 @@ def test_sparse_counts_are_left_as_they_were():
     X = scipy.sparse.csr_array(([0.0, 2.0, 1.0], [0, 1, 1], [0, 3]), shape=(1, 2))
     assert read_counts(X).values.toarray().tolist() == [[0, 3]]
     assert X.data.tolist() == [0, 2, 1]
+
+
+def test_lineage_names_are_not_taken_for_repeats():
+    assert read_table(csv("B.1,B.1.1,B.1.1.7\n1,2,3\n")).columns.names == ("B.1", "B.1.1", "B.1.1.7")
