@@ -5,13 +5,14 @@ With `(x)_c` the rising factorial, a row's counts `y` with block totals `Y` have
 equal terms, so all that matters is how many rows have each count in each slot.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 from jaxtyping import Float, Int
 from scipy.special import digamma, gammaln
 
-from ppl_mixtures.arrays import sum_by_index, trigamma
+from ppl_mixtures.arrays import trigamma
 from ppl_mixtures.blocks.dirichlet import Blocks
 from ppl_mixtures.blocks.newton import MAX_CONCENTRATION, MIN_CONCENTRATION, Curvature, Entries, PerBlock
 from ppl_mixtures.blocks.pooling import Information
@@ -21,6 +22,8 @@ PerCell = Float[np.ndarray, "components cells"]
 
 LARGE = 1e5
 """From here on, differences of the gamma function come from Stirling's series, which does not cancel."""
+NO_ROWS = 1e-11
+"""A smaller tally is rounding error."""
 LEAST_INFORMATION = 0.25
 """On a log concentration that the rows say nothing about: that of a prior with a standard deviation of 2."""
 
@@ -35,7 +38,9 @@ class Cells:
 
     def log_terms(self, a: Entries) -> PerCell:
         """What a row adds to its log probability for each cell that it has."""
-        return np.where(self.slot < a.shape[1], 1, -1) * self._rising(a, 0)
+        slots = self._slots(a)
+        position = np.arange(0, slots.size, slots.shape[1])[:, None] + self.slot
+        return np.where(self.slot < a.shape[1], 1, -1) * _shared_rising(slots, position, self.count, 0)
 
     def log_likelihood(self, a: Entries, tallies: PerCell) -> PerBlock:
         entries, totals = self._by_slot(a, tallies, 0)
@@ -55,9 +60,7 @@ class Cells:
 
     def expand(self, a: Entries, tallies: PerCell) -> tuple[Entries, Information]:
         """The gradient of the log likelihood in `log a`, and the observed information there."""
-        (entries, totals), (entries_twice, totals_twice) = (
-            self._by_slot(a, tallies, order) for order in (1, 2)
-        )
+        entries, totals, entries_twice, totals_twice = self._by_slot(a, tallies, 1, 2)
         falling, bend = a * self.blocks.spread(totals), -a * a * entries_twice
         gradient = a * entries - falling
         # Counts far above their mean make the diagonal negative. The floor seldom binds near a mode.
@@ -106,29 +109,34 @@ class Cells:
         entries, totals = self._by_slot(a, tallies, 2)
         return prior.curvature(a) + prior.gradient(a) - a**2 * entries, -totals
 
-    def _by_slot(self, a: Entries, tallies: PerCell, order: int) -> tuple[Entries, PerBlock]:
-        sums = sum_by_index(tallies * self._rising(a, order), self.slot, a.shape[1] + self.blocks.size)
-        return sums[:, : a.shape[1]], sums[:, a.shape[1] :]
+    def _by_slot(self, a: Entries, tallies: PerCell, *orders: int) -> Iterator[np.ndarray]:
+        """For each order of derivative, the sums of `log (x)_c` over each entry and then over each total."""
+        slots, tallies = self._slots(a), tallies.T.ravel()
+        held = np.flatnonzero(tallies > NO_ROWS)  # Most cells belong to few of the components.
+        cell = held // len(a)
+        position = (held - cell * len(a)) * slots.shape[1] + self.slot[cell]
+        for order in orders:
+            terms = tallies[held] * _shared_rising(slots, position, self.count[cell], order)
+            sums = np.bincount(position, terms, slots.size).reshape(slots.shape)
+            yield from (sums[:, : a.shape[1]], sums[:, a.shape[1] :])
 
-    def _rising(self, a: Entries, order: int) -> PerCell:
-        """`log (x)_c` for each cell, or its first or second derivative in `x`."""
-        slots = np.hstack([a, self.blocks.total(a)])
-        function = (gammaln, digamma, trigamma)[order]
-        x = slots[:, self.slot]
-        values = function(x + self.count) - function(slots)[:, self.slot]
-        if slots.max() > LARGE:
-            large = x > LARGE
-            values[large] = _stirling(x[large], np.broadcast_to(self.count, x.shape)[large], order)
-        return values
+    def _slots(self, a: Entries) -> Float[np.ndarray, "components slots"]:
+        return np.hstack([a, self.blocks.total(a)])
+
+
+def _shared_rising(slots: np.ndarray, position: np.ndarray, c: np.ndarray, order: int) -> np.ndarray:
+    """`log_rising` for `x = slots.take(position)`, which evaluates each slot only once."""
+    function, x = (gammaln, digamma, trigamma)[order], slots.take(position)
+    values = function(x + c) - function(slots).take(position)
+    if slots.max(initial=0) > LARGE:
+        large = x > LARGE
+        values[large] = _stirling(x[large], np.broadcast_to(c, x.shape)[large], order)
+    return values
 
 
 def log_rising(x: Float[np.ndarray, " n"], c: Float[np.ndarray, " n"], order: int) -> Float[np.ndarray, " n"]:
     """`log (x)_c` for each pair, or its first or second derivative in `x`."""
-    function = (gammaln, digamma, trigamma)[order]
-    values = function(x + c) - function(x)
-    if (large := x > LARGE).any():
-        values[large] = _stirling(x[large], c[large], order)
-    return values
+    return _shared_rising(x, np.arange(len(x)), c, order)
 
 
 def _stirling(x: np.ndarray, c: np.ndarray, order: int) -> np.ndarray:

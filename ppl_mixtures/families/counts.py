@@ -269,5 +269,6 @@ class Counts(Family):
 
     def _slot_counts(self, values: sparse.csr_array) -> sparse.csr_array:
         """Each row's count on each branch, and then under each inner node."""
-        inner = sparse.csr_array(values) @ ancestors(self.tree.layout)
-        return sparse.hstack([values, inner[:, :-1], inner], format="csr")
+        leaves = sparse.csr_array(values)  # NumPy would read a matrix that has a length row by row.
+        inner = leaves @ ancestors(self.tree.layout)
+        return sparse.hstack([leaves, inner[:, :-1], inner], format="csr")
