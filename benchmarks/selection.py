@@ -64,6 +64,25 @@ def single(runs, **_):
     yield {"runs": runs} | splits
 
 
+def optima(data, **_):
+    """On how many real tables a given size finds a message over 5 nats shorter than the search for a size."""
+    from benchmarks.evaluation import labelled
+
+    for wanted in ("density", "auto"):
+        gaps = []
+        for name, (kind, _label) in labelled.SETS.items():
+            if kind == "counts" or name.startswith(("nasa", "fashion")):
+                continue
+            if (x := labelled.read(Path(data), name).x[:500]).min() > 0:
+                fit = estimator(kind == "amounts", wanted, random_state=0).fit(x)
+                if len(fit.joins_.query("joined")) or fit.n_outliers_:  # It then seeks no shortest message.
+                    continue
+                given = (estimator(kind == "amounts", fit.n_components_ + more, random_state=0) for more in range(3))
+                gaps.append(fit.message_length_ - min(each.fit(x).message_length_ for each in given))
+        beaten = f"{(np.array(gaps) > 5).sum()} of {len(gaps)}"
+        yield {"n_components": wanted, "tables beaten": beaten, "largest gap, nats": f"{max(gaps):.0f}"}
+
+
 def trees(runs, **_):
     """How often an 8-leaf tree is recovered exactly from 2,000 rows."""
     for nested in (True, False):

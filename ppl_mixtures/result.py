@@ -1,7 +1,7 @@
 """The result of a fit, which the estimators, the classifier, the plots and saved files all share."""
 
+import math
 from collections.abc import Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
@@ -14,7 +14,6 @@ from ppl_mixtures.families import Family, Parameters
 from ppl_mixtures.families.family import Values
 from ppl_mixtures.fitting import e_step
 from ppl_mixtures.fitting.rows import Rows
-from ppl_mixtures.parallel.chunks import CHUNK_ROWS
 from ppl_mixtures.parallel.threads import worker_threads
 from ppl_mixtures.search.clusters.fit import Clustering
 from ppl_mixtures.search.clusters.outliers import below_floors
@@ -87,7 +86,7 @@ class FitResult:
         return self._for_rows(partial(below_floors, floors=self.clustering.floors), values, n_jobs)
 
     def _for_rows(self, function: Any, values: Values, n_jobs: int | None) -> np.ndarray:
-        with worker_threads(n_jobs) if values.shape[0] > CHUNK_ROWS[1] else nullcontext():
+        with worker_threads(n_jobs, math.prod(values.shape)):
             return function(Rows(self.family, values, cache=False), self.parameters)
 
 

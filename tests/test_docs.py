@@ -5,15 +5,28 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+EXAMPLES = {page: re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL) for page in PAGES}
 
 
-def test_the_readmes_example_finds_the_olive_oils_areas(capsys):
+def run_examples(page):
+    names = {}
+    for example in EXAMPLES[page]:
+        exec(compile(example, str(page), "exec"), names)
+    return names
+
+
+def test_the_readmes_examples_run_and_find_the_olive_oils_areas(capsys):
     from sklearn.metrics import adjusted_rand_score
 
-    names = {}
-    exec(re.search(r"```python\n(.*?)```", PAGES[0].read_text(), re.DOTALL)[1], names)
+    names = run_examples(PAGES[0])
     assert adjusted_rand_score(names["oils"].area, names["labels"]) > 0.7
     assert "weights[0]" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES[1:] if EXAMPLES[page]], ids=lambda page: page.name)
+def test_a_pages_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert "ppm" in run_examples(page)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

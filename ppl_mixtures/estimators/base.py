@@ -1,5 +1,6 @@
 """The estimator that every family shares."""
 
+import math
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -162,7 +163,7 @@ class BaseMixture(FittedMixture, DensityMixin, BaseEstimator, ABC):
                 )
             weights = effective_weights(read_weights(sample_weight, table))
         table, tree = with_first_tree(self.tree, table)
-        with worker_threads(read_n_jobs(self.n_jobs)):
+        with worker_threads(read_n_jobs(self.n_jobs), math.prod(table.values.shape)):
             return self._pose(table, tree, weights)
 
     def solve(self, problem: Problem) -> list[str]:
@@ -179,7 +180,10 @@ class BaseMixture(FittedMixture, DensityMixin, BaseEstimator, ABC):
         if table.sharding.across_hosts and self.random_state is None:  # All hosts must search alike.
             random = check_random_state(int(table.sharding.gather(random.randint(2**31))[0]))
         learned = Learned(is_word(self.tree, "learn") and len(family.tree.leaves) > 2, self._learns_units)
-        with Progress(self.progress) as progress, worker_threads(read_n_jobs(self.n_jobs)):
+        with (
+            Progress(self.progress) as progress,
+            worker_threads(read_n_jobs(self.n_jobs), math.prod(table.values.shape)),
+        ):
             search = Search(
                 int(random.randint(2**31)),
                 component_count("max_components", self.max_components),

@@ -1,5 +1,6 @@
 """Spreads chunks over the cores. NumPy and JAX both release the interpreter while they work."""
 
+import math
 import os
 import threading
 from collections import deque
@@ -16,6 +17,8 @@ MOST_THREADS = 8
 """The most that are taken by default. Beyond it, the interpreter's lock is the bottleneck."""
 FEW_CHUNKS = 3
 """So few chunks are not worth starting threads for."""
+FEW_CELLS = 20_000
+"""A table so small has one chunk, and products that BLAS does not spread over threads."""
 
 Item, Result = TypeVar("Item"), TypeVar("Result")
 
@@ -46,8 +49,11 @@ def _serial_blas() -> Iterator[int]:
 
 
 @contextmanager
-def worker_threads(n_jobs: int | None = None) -> Iterator[None]:
+def worker_threads(n_jobs: int | None = None, n_cells: float = math.inf) -> Iterator[None]:
     """Lets `in_threads` use `n_jobs` threads: by default as many as BLAS may use, and for -1 every core."""
+    if n_cells < FEW_CELLS:
+        yield
+        return
     with _serial_blas() as n_allowed:
         if n_jobs is None:
             n_jobs = min(n_allowed, MOST_THREADS)

@@ -75,7 +75,9 @@ def remove_and_refit(search: Search, fit: Candidate) -> Iterator[Rival]:
     """Two components may be standing in for a nest, so a smaller fit gets a tree and units of its own."""
     smaller = search.best_of_size.get(fit.size - 1)
     if smaller and any(search.learned) and search.is_first_try("merge and refit", smaller.size):
-        yield Rival("merge and refit", (), relearn(search, smaller))
+        for *_, rival in restructure(search, smaller):
+            has_hope = smaller.score - rival.score > (rival.score - fit.score) / 4
+            yield Rival("merge and refit", (), relearn(search, rival) if has_hope else rival)
 
 
 def exchange(search: Search, fit: Candidate) -> Iterator[Rival]:

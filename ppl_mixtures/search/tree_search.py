@@ -27,8 +27,8 @@ CHECKED_PAIRS = 16
 """If so many of the most promising pairs all pay as nests, the next ones are taken on trust."""
 MOST_JOINED = 1000
 """Neighbour joining, which is cubic, is tried up to this many leaves."""
-PAIR_CELLS = 5e8
-"""Bounds rows x leaves^2, the cost of scoring all pairs, by leaving out rows beyond 2,000."""
+TREE_CELLS = 200_000
+"""Trees are proposed from about so many cells of the table, and at least 2,000 rows."""
 
 
 def learn_tree(
@@ -43,19 +43,13 @@ def learn_tree(
 
     Unless `afresh`, it only improves the current tree.
     """
-    stride = int(np.ceil(len(x) / max(2000, PAIR_CELLS / x.shape[1] ** 2)))
-    x, weights = x[::stride], weights[:, ::stride]
-    scorer = TreeScorer(x, weights, prior)
-    known = _topology(current)
-    starts = [known]
+    scorer, known = _scorer(x, weights, prior), _topology(current)
+    found = [_improve(scorer, dict(known))]
     if afresh:
-        starts.append(greedy := _agglomerate(scorer))
-        if len(greedy) > 1 and len(scorer.leaves) <= MOST_JOINED:
-            starts.append(_join_neighbours(scorer))
-    best = min(
-        (_improve(scorer, dict(start)) for start in starts),
-        key=lambda topology: round(sum(scorer.lengths(list(topology.values()))), 6),
-    )
+        found.append(_improve(scorer, _agglomerate(scorer)))
+        if max(map(len, found)) > 1 and len(scorer.leaves) <= MOST_JOINED:
+            found.append(_improve(scorer, _join_neighbours(scorer)))
+    best = min(found, key=lambda topology: round(sum(scorer.lengths(list(topology.values()))), 6))
     return current if best == known else _tree(best, current.leaves)
 
 
@@ -66,7 +60,12 @@ def joined_tree(
     current: Tree,
 ) -> Tree:
     """The neighbour-joining tree, of which only the root depends on the columns' units."""
-    return _tree(_join_neighbours(TreeScorer(x, weights, prior)), current.leaves)
+    return _tree(_join_neighbours(_scorer(x, weights, prior)), current.leaves)
+
+
+def _scorer(x: np.ndarray, weights: np.ndarray, prior: GammaPrior) -> TreeScorer:
+    stride = int(np.ceil(len(x) / max(2000, TREE_CELLS / x.shape[1])))
+    return TreeScorer(x[::stride], weights[:, ::stride], prior)
 
 
 def _agglomerate(scorer: TreeScorer) -> Topology:

@@ -52,6 +52,8 @@ def stray_columns(sample: Parts) -> tuple[list[int], float] | None:
     strays: list[int] = []
     kept, totals = list(range(sample.shape[1])), sample.sum(1)
     unsteadiness, was_whole = abs(totals - totals.mean()).mean(), is_whole(np.median(totals))
+    if was_whole and unsteadiness <= ROUND_OFF * totals.mean():  # No sum could be steadier.
+        return None
     if was_whole and len(sample) < 30 and constant_total(sample):  # A small part may steady so few by chance.
         return None
     while len(kept) > 2 and len(strays) < _MOST_STRAY_COLUMNS:
