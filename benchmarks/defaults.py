@@ -34,7 +34,9 @@ def mclust(data, cache, rscript, **_):
             continue
         if not ((table := labelled.read(data, name)).x > 0).all():
             continue
-        theirs = peers.peer_clusters("mclust", table, cache or Path(tempfile.mkdtemp()), rscript)["seconds"][0]
+        theirs = peers.peer_clusters("mclust", table, cache or Path(tempfile.mkdtemp()), rscript)["seconds"][
+            0
+        ]
         start = time.process_time()
         ESTIMATORS[kind](random_state=0).fit(table.x)
         ratios.append(theirs / (ours := time.process_time() - start))
@@ -50,10 +52,18 @@ def run(checkout, *arguments):
 
 
 def line(work, against, ours, theirs, note=""):
-    return {"work": work, "against": against, "ours, s": f"{ours:.2f}", "ratio": f"{theirs / ours:.2f}", "note": note}
+    return {
+        "work": work,
+        "against": against,
+        "ours, s": f"{ours:.2f}",
+        "ratio": f"{theirs / ours:.2f}",
+        "note": note,
+    }
 
 
-OLIVE_OILS = "import ppl_mixtures as ppm; ppm.NestedDirichletMixture().fit(ppm.datasets.load_olive_oil().data)"
+OLIVE_OILS = (
+    "import ppl_mixtures as ppm; ppm.NestedDirichletMixture().fit(ppm.datasets.load_olive_oil().data)"
+)
 
 
 def cold(release, **_):
@@ -62,7 +72,9 @@ def cold(release, **_):
         run(checkout, "-m", "compileall", "-q", "ppl_mixtures")
     ours, _ = seconds(lambda: run(HERE, "-c", OLIVE_OILS), 3)
     imports, _ = seconds(lambda: run(HERE, "-c", "import numpyro, pandas, sklearn"), 3)
-    yield line("a new process fits the olive oils", "importing NumPyro, pandas and scikit-learn", ours, imports)
+    yield line(
+        "a new process fits the olive oils", "importing NumPyro, pandas and scikit-learn", ours, imports
+    )
     ours, theirs = (seconds(lambda c=each: run(c, "-m", "ppl_mixtures"), 0)[0] for each in (HERE, release))
     yield line("`python -m ppl_mixtures`", "0.1.0", ours, theirs)
 

@@ -1,7 +1,7 @@
 """How well the size, the optimum and the tree are found.
 
-python -m benchmarks.selection sizes|single|trees|wide|zeros [--runs N]
-python -m benchmarks.selection real --data FOLDER
+python -m benchmarks.selection sizes|single|trees|wide [--runs N]
+python -m benchmarks.selection real|optima --data FOLDER
 """
 
 import argparse
@@ -19,8 +19,9 @@ from sklearn.mixture import GaussianMixture
 from sklearn.model_selection import KFold
 
 import ppl_mixtures as ppm
+from benchmarks.evaluation import labelled
 from benchmarks.report import print_table
-from tests.simulation import clades, clear_nesting, draw_tree, separated
+from tests.simulation import clades, clear_nesting, separated
 
 FIRST_SEED = 1000
 
@@ -66,8 +67,6 @@ def single(runs, **_):
 
 def optima(data, **_):
     """On how many real tables a given size finds a message over 5 nats shorter than the search for a size."""
-    from benchmarks.evaluation import labelled
-
     for wanted in ("density", "auto"):
         gaps = []
         for name, (kind, _label) in labelled.SETS.items():
@@ -77,7 +76,10 @@ def optima(data, **_):
                 fit = estimator(kind == "amounts", wanted, random_state=0).fit(x)
                 if len(fit.joins_.query("joined")) or fit.n_outliers_:  # It then seeks no shortest message.
                     continue
-                given = (estimator(kind == "amounts", fit.n_components_ + more, random_state=0) for more in range(3))
+                given = (
+                    estimator(kind == "amounts", fit.n_components_ + more, random_state=0)
+                    for more in range(3)
+                )
                 gaps.append(fit.message_length_ - min(each.fit(x).message_length_ for each in given))
         beaten = f"{(np.array(gaps) > 5).sum()} of {len(gaps)}"
         yield {"n_components": wanted, "tables beaten": beaten, "largest gap, nats": f"{max(gaps):.0f}"}
@@ -118,33 +120,6 @@ def wide(**_):
             "components (3 true)": fit.n_components_,
             "seconds": f"{seconds:.0f}",
         }
-
-
-def zeros(runs, **_):
-    """The worst factor between a concentration fitted with zeros and without them."""
-    trees = {"flat": ppm.Tree.flat(6), "nested": ppm.Tree.from_newick("((x1,x2,x3),(x4,x5),x6);")}
-    laws = {
-        "sparse": [0.3, 0.5, 1, 2, 0.4, 4, 2, 3],
-        "moderate": [2, 3, 9, 4, 5, 12, 8, 6],
-        "concentrated": [20, 24, 90, 22, 60, 100, 90, 60],
-    }
-    for (tree_name, tree), (law, a) in ((t, a) for t in trees.items() for a in laws.items()):
-        worst = {}
-        for seed in range(FIRST_SEED, FIRST_SEED + runs):
-            x = draw_tree(tree, a[: len(tree.branches)], 1000, np.random.default_rng(seed))
-            stray = x[:200].copy()
-            stray[0, seed % 6] = 0
-            cases = {
-                "one zero in 200 rows": (x[:200], stray),
-                "20% under one limit": (x, x * (x > np.quantile(x, 0.2))),
-                "20% of each column": (x, x * (x > np.quantile(x, 0.2, axis=0))),
-            }
-            for case, tables in cases.items():
-                clean, holed = (
-                    estimator(False, 1, tree=tree).fit(t[t.any(1)]).concentration_ for t in tables
-                )
-                worst[case] = max(worst.get(case, 1), np.exp(np.abs(np.log(holed / clean)).max(axis=None)))
-        yield {"tree": tree_name, "law": law} | {case: f"{factor:.2f}" for case, factor in worst.items()}
 
 
 def labelled_sets(folder):
@@ -196,7 +171,10 @@ def real(data, **_):
         folds = list(KFold(3, shuffle=True, random_state=0).split(x))
         held_out = {
             tree: np.mean(
-                [estimator(positive, tree=tree, random_state=0).fit(x[a]).score(x[b]) for a, b in folds]
+                [
+                    estimator(positive, "density", tree=tree, random_state=0).fit(x[a]).score(x[b])
+                    for a, b in folds
+                ]
             )
             for tree in ("learn", "flat")
         }
@@ -219,7 +197,7 @@ def real(data, **_):
 
 
 def main():
-    studies = {study.__name__: study for study in (sizes, single, trees, wide, zeros, real)}
+    studies = {study.__name__: study for study in (sizes, single, trees, optima, wide, real)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("study", choices=studies)
     parser.add_argument("--runs", type=int, default=100)
