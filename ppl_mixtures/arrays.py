@@ -61,7 +61,7 @@ def max_by_index(values: AnyArray, index: AnyArray, size: int) -> AnyArray:
         return values.max(-1, keepdims=True)
     if namespace(values, index) is np:
         largest = np.full((*values.shape[:-1], size), -np.inf, values.dtype)
-        np.maximum.at(largest, (..., index), values)
+        np.maximum.at(largest, (..., index), values)  # type: ignore[arg-type]
         return largest
     return jnp.moveaxis(jax.ops.segment_max(jnp.moveaxis(values, -1, 0), index, size), 0, -1)
 
@@ -92,6 +92,6 @@ def pair(first: AnyArray, second: AnyArray) -> AnyArray:
     return xp.stack(xp.broadcast_arrays(first, second), -1)
 
 
-def is_traced(*values: Any) -> bool:
+def is_traced(*values: object) -> bool:
     """Whether any array in the values is unknown for now, because JAX is tracing."""
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))

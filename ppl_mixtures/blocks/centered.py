@@ -86,7 +86,7 @@ def kl_divergence(blocks: Blocks, p: Entries, q: Entries) -> Scalars:
 
 
 def bhattacharyya_distance(blocks: Blocks, p: Entries, q: Entries) -> Scalars:
-    """`sqrt(p q)` is the law halfway between them times a constant: compare the two at its mean."""
+    """`sqrt(p q)` is a constant times the density halfway between them, so compare them at its mean."""
     middle = (p + q) / 2
     ends = _log_density_at_mean_of(blocks, p, middle) + _log_density_at_mean_of(blocks, q, middle)
     return log_peak(blocks, middle) - ends / 2
@@ -99,10 +99,10 @@ def count_log_prob(blocks: Blocks, a: Entries, counts: Entries) -> Scalars:
     b, log_b = posterior / totals, jnp.log(posterior) - jnp.log(totals)
     seen, spread_trials = counts > 0, blocks.spread(trials)
     log_fitted = jnp.where(seen, safe_log(spread_trials) + log_b, 0)
-    misfit = jnp.where(
+    deviances = jnp.where(
         seen, deviance(jnp.where(seen, counts, 1), spread_trials * b, log_fitted), spread_trials * b
     )
-    likelihood = _factorial_gap(counts).sum(-1) - _factorial_gap(trials).sum(-1) - misfit.sum(-1)
+    likelihood = _factorial_gap(counts).sum(-1) - _factorial_gap(trials).sum(-1) - deviances.sum(-1)
     return likelihood + log_density(blocks, a, b, log_b) - log_peak(blocks, posterior)
 
 

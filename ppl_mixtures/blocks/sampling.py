@@ -1,4 +1,8 @@
-"""Reparameterised draws in log space, where small concentrations do not underflow."""
+"""Reparameterized draws in log space, where small concentrations do not underflow.
+
+Gammas come from Marsaglia, G. and Tsang, W. W. (2000), A simple method for generating gamma variables, ACM
+Transactions on Mathematical Software, 26(3), 363-372.
+"""
 
 import jax
 import jax.numpy as jnp
@@ -8,7 +12,7 @@ from ppl_mixtures.arrays import max_by_index
 from ppl_mixtures.blocks.dirichlet import Blocks
 
 _RARELY_REJECTS = 1000.0
-"""From this shape on, the proposal's own slope is within 1e-6 of the exact one, whose series grows slow."""
+"""From this shape on, the proposal's derivative is within 1e-6 of the exact one, which is slow."""
 
 
 def sample_log_proportions(
@@ -56,7 +60,7 @@ def _log_gamma(a: Array, step: Array, exponential: Array) -> Array:
 
 @_log_gamma.defjvp
 def _log_gamma_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
-    """The slope at a fixed quantile. It is capped, so that a part that underflows gets 0 and not NaN."""
+    """The derivative at a fixed quantile. It is capped, so that a part that underflows gets 0, not NaN."""
     a, step, exponential = primals
     d, small = a + 2 / 3, a < _RARELY_REJECTS
     draw = jnp.where(small, d * (1 + step) ** 3, 1)

@@ -1,4 +1,7 @@
-"""The gamma function with its large terms taken out, so that they can cancel on paper and not in float32."""
+"""The gamma function with its large terms taken out, so that they can cancel on paper and not in float32.
+
+The method is from Loader, C. (2000), Fast and accurate computation of binomial probabilities.
+"""
 
 import math
 from collections.abc import Callable
@@ -48,11 +51,10 @@ lgamma_gap.defjvps(lambda tangent, _, a: tangent * digamma_gap(a))
 
 def _excess_and_log_ratio(a: Array, fitted: Array, log_fitted: Array) -> tuple[Array, Array]:
     """`fitted - a` and `log(fitted / a)`. Near `a` both come from one rounded ratio, so errors cancel."""
-    ratio = jnp.clip(fitted / a, 1 / 4, 4)  # also keeps the compiler from fusing away that rounding
+    ratio = jnp.clip(fitted / a, 1 / 4, 4)  # Clipping also keeps the compiler from skipping that rounding.
     near = (ratio > 1 / 4) & (ratio < 4)
-    return jnp.where(near, a * (ratio - 1), fitted - a), jnp.where(
-        near, jnp.log(ratio), log_fitted - jnp.log(a)
-    )
+    excess = jnp.where(near, a * (ratio - 1), fitted - a)
+    return excess, jnp.where(near, jnp.log(ratio), log_fitted - jnp.log(a))
 
 
 @jax.custom_jvp

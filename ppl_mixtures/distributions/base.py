@@ -1,9 +1,9 @@
-"""What every family does for NumPyro: shapes, checks, and calls that are compiled even outside jit."""
+"""What each distribution does for NumPyro: shapes, checks, and calls that are compiled even outside jit."""
 
 import copy
 import inspect
 from collections.abc import Callable, Sequence
-from typing import Any, Self
+from typing import Self
 
 import jax
 import jax.numpy as jnp
@@ -30,9 +30,15 @@ positive_vector = constraints.independent(constraints.positive, 1)
 
 
 class TreeDistribution(Distribution):
-    """A law of vectors with one entry for each leaf of `tree`.
+    """A distribution of vectors with one entry for each leaf of a tree.
 
     A subclass sets its parameters, calls this constructor, and supplies `_log_prob` and `_sample`.
+
+    Attributes
+    ----------
+    tree : Tree
+    branch_concentration : array of shape (..., branches)
+        One concentration for each of `tree.branches`, whatever notation the parameters have.
     """
 
     pytree_aux_fields = ("tree",)
@@ -40,22 +46,39 @@ class TreeDistribution(Distribution):
     branch_concentration: Float[AnyArray, "*batch branches"]
 
     def __init__(self, *, validate_args: bool | None = None) -> None:
-        batch_shape = self._parameter_batch_shape()
-        if is_traced(self.get_args()):  # vmap and scan will stack them along a new first axis
+        batch_shape = self.current_batch_shape()
+        if is_traced(self.get_args()):  # They need equal ranks, as vmap and scan add a first axis to each.
             for name, value in self.get_args().items():
-                setattr(
-                    self, name, _with_rank(value, len(batch_shape) + self.arg_constraints[name].event_dim)
-                )
+                rank = len(batch_shape) + self.arg_constraints[name].event_dim
+                setattr(self, name, _with_rank(value, rank))
         super().__init__(batch_shape, (len(self.tree.leaves),), validate_args=validate_args)
 
     def log_prob(self, value: Named, intermediates: None = None) -> Array:
-        """The log density, which is -inf outside the support."""
+        """The log density, which is -inf outside the support.
+
+        Parameters
+        ----------
+        value : array of shape (..., leaves), or labelled by leaf
+            A dict, Series or DataFrame is matched to `tree.leaves` by name.
+        intermediates : None
+            Not used. NumPyro may pass it.
+
+        Returns
+        -------
+        array
+            One log density for each row, broadcast against the batch.
+
+        Raises
+        ------
+        ValueError
+            If the labels or the shape do not fit, or if this is a model's site and `check_observed` fails.
+        """
         value = self._as_event("value", value)
         log_prob = self._log_prob(value)
         if self._validate_args is not False and may_fail_at_a_site(value, log_prob):
             self.check_observed(np.asarray(value))
         if self._validate_args and not is_traced(log_prob) and (np.asarray(log_prob) == -np.inf).any():
-            self._validate_sample(np.asarray(value))  # NumPyro's warning
+            self._validate_sample(np.asarray(value))  # This gives NumPyro's warning.
         return log_prob
 
     def check_observed(self, value: Float[np.ndarray, "*rows leaves"]) -> None:
@@ -71,7 +94,7 @@ class TreeDistribution(Distribution):
 
     def sample(self, key: PRNGKeyArray, sample_shape: Sequence[int] = ()) -> Array:
         """Draws of shape `sample_shape + batch_shape + event_shape`."""
-        return self._sample(key, (*sample_shape, *self._parameter_batch_shape()))
+        return self._sample(key, (*sample_shape, *self.current_batch_shape()))
 
     def _log_prob(self, value: Array) -> Array:
         raise NotImplementedError
@@ -79,7 +102,7 @@ class TreeDistribution(Distribution):
     def _sample(self, key: PRNGKeyArray, shape: tuple[int, ...]) -> Array:
         raise NotImplementedError
 
-    def get_args(self) -> dict[str, Any]:
+    def get_args(self) -> dict[str, AnyArray]:
         """The array parameters that were given, by name."""
         return {name: value for name in self.arg_constraints if (value := getattr(self, name)) is not None}
 
@@ -99,32 +122,31 @@ class TreeDistribution(Distribution):
         return self.tree.branches if name == "concentration" else ()
 
     @classmethod
-    def infer_shapes(cls, *args: Any, **kwargs: Any) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    def infer_shapes(cls, *args: object, **kwargs: object) -> tuple[tuple[int, ...], tuple[int, ...]]:
         """The batch and event shapes, from the constructor's arguments with shapes in place of arrays."""
         given = inspect.signature(cls).bind(*args, **kwargs).arguments
         shapes = {name: given.pop(name) for name in cls.arg_constraints if given.get(name) is not None}
         given.update({name: np.broadcast_to(1.0, shape) for name, shape in shapes.items()})
-        law = cls(**given)
-        return law.batch_shape, law.event_shape
+        example = cls(**given)
+        return example.batch_shape, example.event_shape
 
     def map_batch(self, change: Callable[[Array, int], Array]) -> Self:
-        """The law with `change(parameter, axis)` for each parameter, where `axis` is its last batch axis.
+        """A copy with `change(parameter, axis)` for each parameter, where `axis` is its last batch axis.
 
-        One that the whole batch shares is left alone. The others first get as many batch axes as the law has.
+        A parameter that the whole batch shares is left alone. The others first get all the batch axes.
         """
-        law, rank = copy.copy(self), len(self._parameter_batch_shape())
+        changed, rank = copy.copy(self), len(self.current_batch_shape())
         for name, value in self.get_args().items():
             event_dim = self.arg_constraints[name].event_dim
             if np.ndim(value) > event_dim:
-                setattr(law, name, change(_with_rank(value, rank + event_dim), -1 - event_dim))
-        law._batch_shape = law._parameter_batch_shape()
-        return law
+                setattr(changed, name, change(_with_rank(value, rank + event_dim), -1 - event_dim))
+        return promote_batch_shape(changed)
 
     @property
     def _tree_blocks(self) -> Blocks:
         return blocks_of(self.tree.layout)
 
-    def _parameter_batch_shape(self) -> tuple[int, ...]:
+    def current_batch_shape(self) -> tuple[int, ...]:
         """The batch shape as it is now: vmap changes the parameters, and leaves `batch_shape` behind."""
         shapes = {
             f"`{name}`": np.shape(value)[: np.ndim(value) - self.arg_constraints[name].event_dim]
@@ -134,20 +156,18 @@ class TreeDistribution(Distribution):
 
     def _full(self, values: Array, event_dim: int = 1) -> Array:
         """`values` broadcast to the whole batch."""
-        return jnp.broadcast_to(
-            values, self._parameter_batch_shape() + values.shape[values.ndim - event_dim :]
-        )
+        return jnp.broadcast_to(values, self.current_batch_shape() + values.shape[values.ndim - event_dim :])
 
     def _where(self, argument: str) -> str:
         return f"{type(self).__name__}'s `{argument}`"
 
-    def _as_event(self, argument: str, value: Any) -> AnyArray:
+    def _as_event(self, argument: str, value: Named) -> AnyArray:
         value = as_named_numbers(self._where(argument), value, self.tree.leaves)
-        shapes = {f"`{argument}`": value.shape[:-1], "its own": self._parameter_batch_shape()}
+        shapes = {f"`{argument}`": value.shape[:-1], "its own": self.current_batch_shape()}
         broadcast_shape(type(self).__name__, shapes)
         return value
 
-    def _as_counts(self, counts: Any) -> AnyArray:
+    def _as_counts(self, counts: Named) -> AnyArray:
         counts = as_floats(self._where("counts"), self._as_event("counts", counts))
         if not is_traced(counts):
             known = np.asarray(counts)
@@ -161,10 +181,10 @@ def _with_rank(array: AnyArray, rank: int) -> AnyArray:
 
 
 @promote_batch_shape.register
-def _promote_batch_shape(law: TreeDistribution) -> TreeDistribution:
-    law = copy.copy(law)
-    law._batch_shape = law._parameter_batch_shape()
-    return law
+def _promote_batch_shape(distribution: TreeDistribution) -> TreeDistribution:
+    distribution = copy.copy(distribution)
+    distribution._batch_shape = distribution.current_batch_shape()
+    return distribution
 
 
 compiled_sampler = jax.jit(static_argnames="shape")  # type: ignore[call-overload]

@@ -1,4 +1,4 @@
-"""The law of an Inverted Beta-Liouville vector's log total `t`: `sigmoid(t - log_scale)` is a Beta."""
+"""The distribution of a positive vector's log total `t`, for which `sigmoid(t - log_scale)` is a Beta."""
 
 import math
 from collections.abc import Callable
@@ -29,25 +29,24 @@ def log_density(
     edge = float(jnp.finfo(dtype).max) ** 0.5
     below = jnp.where(origin | (odds < 1 / edge), log_odds + math.log(edge), 0)
     above = jnp.where(odds > edge, math.log(edge) - log_odds, 0)
-    misfit = _misfit(alpha, beta, jnp.clip(odds, 1 / edge, edge), log_odds - below + above)
-    return centered.log_peak(BLOCK, pair(alpha, beta)) - misfit + alpha * below + beta * above
+    deviance = _deviance(alpha, beta, jnp.clip(odds, 1 / edge, edge), log_odds - below + above)
+    return centered.log_peak(BLOCK, pair(alpha, beta)) - deviance + alpha * below + beta * above
 
 
 @jax.custom_jvp
-def _misfit(alpha: Array, beta: Array, odds: Array, log_odds: Array) -> Array:
+def _deviance(alpha: Array, beta: Array, odds: Array, log_odds: Array) -> Array:
     """How far the log density is below its peak. `log_odds` is there for its derivative only."""
     first, second = _ratios(alpha, beta, odds)
     return alpha * (first - 1 - jnp.log(first)) + beta * (second - 1 - jnp.log(second))
 
 
-@_misfit.defjvp
-def _misfit_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
+@_deviance.defjvp
+def _deviance_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
     alpha, beta, odds, _ = primals
     first, second = _ratios(alpha, beta, odds)
     slope = (beta * odds - alpha) / (1 + odds)
-    return _misfit(*primals), slope * tangents[3] - jnp.log(first) * tangents[0] - jnp.log(second) * tangents[
-        1
-    ]
+    tangent = slope * tangents[3] - jnp.log(first) * tangents[0] - jnp.log(second) * tangents[1]
+    return _deviance(*primals), tangent
 
 
 def _ratios(alpha: Array, beta: Array, odds: Array) -> tuple[Array, Array]:
@@ -60,7 +59,7 @@ def _ratios(alpha: Array, beta: Array, odds: Array) -> tuple[Array, Array]:
 
 
 class BetaPrime(NamedTuple):
-    """The law's parameters, all of one shape."""
+    """The parameters, all of one shape."""
 
     alpha: Float[Array, "*batch"]
     beta: Float[Array, "*batch"]

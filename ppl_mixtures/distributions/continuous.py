@@ -1,17 +1,17 @@
-"""What the families of real vectors share: log space, moments, entropy, and the exponential-family form."""
+"""What the continuous distributions share: log space, moments, entropy and the exponential-family form."""
 
 from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray
 
 from ppl_mixtures.arrays import AnyArray
 from ppl_mixtures.blocks import Blocks, centered
 from ppl_mixtures.blocks.sampling import sample_log_proportions
 from ppl_mixtures.distributions.base import TreeDistribution, compiled_sampler
-from ppl_mixtures.distributions.parameters import require
+from ppl_mixtures.distributions.parameters import Named, require
 from ppl_mixtures.trees.layout import common_ancestors
 
 
@@ -20,8 +20,8 @@ class ContinuousFamily(TreeDistribution):
 
         log p(x) = natural_parameters . sufficient_statistics(x) - log_normalizer - sum(log(x))
 
-    As written here, `x` is the composition that the tree's blocks multiply out to. A family that scales it
-    by a random size adds to the private methods.
+    As written here, `x` is the composition that the tree's blocks multiply out to. A subclass that scales
+    it by a random total extends the private methods.
     """
 
     @property
@@ -41,7 +41,7 @@ class ContinuousFamily(TreeDistribution):
         )
         require(self._observed, value, value > 0, remedy, self.tree.leaves)
 
-    def sufficient_statistics(self, value: Float[ArrayLike, "*rows leaves"]) -> Float[Array, "... entries"]:
+    def sufficient_statistics(self, value: Named) -> Float[Array, "... entries"]:
         """The log proportion that goes with each natural parameter."""
         return self._statistics(self._as_event("value", value))
 
@@ -62,9 +62,9 @@ class ContinuousFamily(TreeDistribution):
 
     def sample_log(self, key: PRNGKeyArray, sample_shape: Sequence[int] = ()) -> Float[Array, "... leaves"]:
         """The logs of the draws that `sample` gives, right even where those underflow."""
-        return self._sample_log(key, (*sample_shape, *self._parameter_batch_shape()))
+        return self._sample_log(key, (*sample_shape, *self.current_batch_shape()))
 
-    def log_prob_from_log(self, log_value: Float[ArrayLike, "*#batch leaves"]) -> Float[Array, "*batch"]:
+    def log_prob_from_log(self, log_value: Named) -> Float[Array, "*batch"]:
         """`log_prob(exp(log_value))`, right even where the exponential underflows."""
         return self._log_prob_from_log(self._as_event("log_value", log_value))
 

@@ -7,7 +7,7 @@ from typing import ClassVar, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, Float
 
 from ppl_mixtures.arrays import AnyArray, join
 from ppl_mixtures.distributions import tree_density
@@ -29,7 +29,7 @@ cascade = lru_cache(Tree.cascade)
 
 
 class SimplexFamily(ContinuousFamily):
-    """The law of a composition whose branch proportions are independent Dirichlets, in any notation."""
+    """A composition whose branch proportions are independent Dirichlets, in any notation."""
 
     support = simplex
 
@@ -69,9 +69,20 @@ class SimplexFamily(ContinuousFamily):
     def _statistics(self, value: Array) -> Array:
         return tree_density.log_shares_of(self.tree.layout, value * 1.0)
 
-    def posterior(self, counts: Float[ArrayLike, "*#batch leaves"]) -> "DirichletTree":
-        """The law after multinomial `counts`: each branch's concentration gains the counts under it.
+    def posterior(self, counts: Named) -> "DirichletTree":
+        """The posterior after multinomial counts. Each branch's concentration gains the counts under it.
 
+        Parameters
+        ----------
+        counts : array of shape (..., leaves), or labelled by leaf
+            Numbers that are not negative. They need not be whole.
+
+        Returns
+        -------
+        DirichletTree
+
+        Examples
+        --------
         >>> DirichletTree([1, 1, 1, 1], Tree.cascade(3)).posterior([5, 0, 2]).concentration
         array([6., 1., 3., 3.])
         """
@@ -79,8 +90,20 @@ class SimplexFamily(ContinuousFamily):
         return DirichletTree(self.branch_concentration + self.tree.layout.branch_sums(counts), self.tree)
 
     def marginal(self, nest: str) -> "DirichletTree":
-        """The law of the leaves under `nest`, divided by their sum. It is independent of all the rest.
+        """The distribution of the shares within a nest, which are independent of all the other shares.
 
+        Parameters
+        ----------
+        nest : str
+            One of `tree.nests`.
+
+        Returns
+        -------
+        DirichletTree
+            On the subtree under the nest.
+
+        Examples
+        --------
         >>> DirichletTree([2, 5, 1, 4], "((a,b)L,c);").marginal("L").concentration
         array([2., 5.])
         """
@@ -97,12 +120,31 @@ class DirichletTree(SimplexFamily):
 
         log p(x) = sum over leaves (a - 1) log(x) + sum over nests (a - A) log(m) - log_normalizer
 
-    Args:
-        concentration: One value for each of `tree.branches`, as an array or a dict by name.
-        tree: A `Tree`, or Newick text.
+    Parameters
+    ----------
+    concentration : array of shape (..., branches), or labelled by branch
+        One positive value for each of `tree.branches`. A dict, Series or DataFrame is matched by name.
+    tree : Tree or str
+        The tree, or anything that `Tree.of` takes, such as Newick text.
+    validate_args : bool, optional
+        Whether to check parameters and observed values. The default is NumPyro's setting.
 
-    >>> law = DirichletTree(dict(a=2, b=5, c=1.5, d=2.5, L=3, R=4), "((a,b)L,(c,d)R);")
-    >>> print(f"{law.log_prob([0.1, 0.2, 0.3, 0.4]):.4f}")
+    Raises
+    ------
+    ValueError
+        If a parameter is not positive and finite, or its shape or labels do not fit.
+
+    References
+    ----------
+    Dennis, S. Y. (1991). On the hyper-Dirichlet type 1 and hyper-Liouville distributions. Communications in
+    Statistics - Theory and Methods, 20(12), 4069-4081.
+
+    Minka, T. (1999). The Dirichlet-tree distribution. Technical note.
+
+    Examples
+    --------
+    >>> shares = DirichletTree(dict(a=2, b=5, c=1.5, d=2.5, L=3, R=4), "((a,b)L,(c,d)R);")
+    >>> print(f"{shares.log_prob([0.1, 0.2, 0.3, 0.4]):.4f}")
     3.2225
     """
 
@@ -179,13 +221,31 @@ class DirichletTree(SimplexFamily):
 
 
 class NestedDirichlet(SimplexFamily):
-    """The law of `DirichletTree`, with the leaves' and the nests' concentrations given apart.
+    """A `DirichletTree`, with the leaves' and the nests' concentrations given apart.
 
-    Args:
-        concentration: One value for each of `tree.leaves`, as an array or a dict by name.
-        nest_concentration: One value for each of `tree.nests`, likewise.
-        tree: A `Tree`, or Newick text.
+    Parameters
+    ----------
+    concentration : array of shape (..., leaves), or labelled by leaf
+        One positive value for each of `tree.leaves`.
+    nest_concentration : array of shape (..., nests), or labelled by nest
+        One positive value for each of `tree.nests`.
+    tree : Tree or str
+        The tree, or anything that `Tree.of` takes, such as Newick text.
+    validate_args : bool, optional
+        Whether to check parameters and observed values. The default is NumPyro's setting.
 
+    Raises
+    ------
+    ValueError
+        If a parameter is not positive and finite, or its shape or labels do not fit.
+
+    References
+    ----------
+    Null, B. (2009). Modeling baseball player ability with a nested Dirichlet distribution. Journal of
+    Quantitative Analysis in Sports, 5(2).
+
+    Examples
+    --------
     >>> NestedDirichlet([2, 5, 1.5, 2.5], {"L": 3, "R": 4}, "((a,b)L,(c,d)R);").branch_concentration
     array([2. , 5. , 1.5, 2.5, 3. , 4. ])
     """
@@ -217,9 +277,30 @@ class NestedDirichlet(SimplexFamily):
 
 
 class GeneralizedDirichlet(SimplexFamily):
-    """Connor and Mosimann's law: part `i` takes a `Beta(concentration1[i], concentration0[i])` share of
-    what the earlier parts left, and one more part takes the rest. It is the `DirichletTree` of a cascade.
+    """A composition made by breaking a stick: the `DirichletTree` of a cascade.
 
+    Part `i` takes a `Beta(concentration1[i], concentration0[i])` share of what the earlier parts left, and
+    one more part takes the rest.
+
+    Parameters
+    ----------
+    concentration1, concentration0 : array of shape (..., parts - 1), or labelled by part
+        The parameters of the Betas. Labels name the parts, and the last part is then called "rest".
+    validate_args : bool, optional
+        Whether to check parameters and observed values. The default is NumPyro's setting.
+
+    Raises
+    ------
+    ValueError
+        If a parameter is not positive and finite, or its shape or labels do not fit.
+
+    References
+    ----------
+    Connor, R. J. and Mosimann, J. E. (1969). Concepts of independence for proportions with a generalization
+    of the Dirichlet distribution. Journal of the American Statistical Association, 64(325), 194-206.
+
+    Examples
+    --------
     >>> np.asarray(GeneralizedDirichlet([1, 3], [1, 1]).mean, float).round(3)
     array([0.5  , 0.375, 0.125])
     """

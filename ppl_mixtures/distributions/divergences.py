@@ -1,4 +1,4 @@
-"""Divergences between two laws of one kind. Each is a sum over blocks, and broadcasts over the batches."""
+"""Divergences between two distributions. Each is a sum over blocks, and broadcasts over the batches."""
 
 from collections.abc import Callable
 from functools import partial
@@ -18,15 +18,38 @@ from ppl_mixtures.distributions.control import with_gradient_of
 from ppl_mixtures.distributions.dirichlet_tree import DirichletTree, SimplexFamily
 from ppl_mixtures.distributions.liouville import LiouvilleFamily, flat
 from ppl_mixtures.distributions.parameters import as_floats, broadcast_shape
+from ppl_mixtures.distributions.tree_density import blocks_of
 from ppl_mixtures.trees.layout import matching_branches
+from ppl_mixtures.trees.matching import match_names
+from ppl_mixtures.trees.names import listing
 
 
 def bhattacharyya_distance(p: Distribution, q: Distribution) -> Float[Array, "*batch"]:
-    """`-log(integral of sqrt(p q))`.
+    """The Bhattacharyya distance, `-log(integral of sqrt(p q))`.
 
-    Takes two laws of compositions, NumPyro's `Dirichlet` among them, or two laws of positive vectors.
-    Parts are matched by position. Raises NotImplementedError if the trees or the units differ.
+    Parameters
+    ----------
+    p, q : Distribution
+        Two distributions of compositions, NumPyro's `Dirichlet` among them, or two of positive vectors.
+        Parts are matched by position, and those that have the same name must have the same position.
 
+    Returns
+    -------
+    array
+        The distances, with the two batch shapes broadcast together.
+
+    Raises
+    ------
+    NotImplementedError
+        If the trees, the units or the order of the parts differ.
+
+    References
+    ----------
+    Jebara, T., Kondor, R. and Howard, A. (2004). Probability product kernels. Journal of Machine Learning
+    Research, 5, 819-844.
+
+    Examples
+    --------
     >>> p, q = DirichletTree([2, 5], "(a,b);"), DirichletTree([4, 3], "(a,b);")
     >>> print(f"{bhattacharyya_distance(p, q):.4f}")
     0.3466
@@ -35,12 +58,18 @@ def bhattacharyya_distance(p: Distribution, q: Distribution) -> Float[Array, "*b
 
 
 def bhattacharyya_kernel(p: Distribution, q: Distribution) -> Float[Array, "*batch"]:
-    """`integral of sqrt(p q)`, the Bhattacharyya coefficient: a positive definite kernel between 0 and 1."""
+    """`integral of sqrt(p q)`, the Bhattacharyya coefficient: a positive definite kernel between 0 and 1.
+
+    It takes the arguments of `bhattacharyya_distance`.
+    """
     return jnp.exp(-bhattacharyya_distance(p, q))
 
 
 def hellinger_distance(p: Distribution, q: Distribution) -> Float[Array, "*batch"]:
-    """`sqrt(1 - bhattacharyya_kernel(p, q))`, a metric between 0 and 1. Its gradient at 0 is 0."""
+    """`sqrt(1 - bhattacharyya_kernel(p, q))`, a metric between 0 and 1. Its gradient at 0 is 0.
+
+    It takes the arguments of `bhattacharyya_distance`.
+    """
     return _hellinger(bhattacharyya_distance(p, q))
 
 
@@ -52,17 +81,30 @@ def _hellinger(distance: Array) -> Array:
 def pairwise(
     divergence: Callable[[Distribution, Distribution], Array], p: Distribution, q: Distribution | None = None
 ) -> Float[Array, "*batch p q"]:
-    """The table of `divergence` from each law on the last batch axis of `p` to each of `q`, or of `p`.
+    """The table of divergences between two batches of distributions.
 
-    >>> laws = DirichletTree([[2, 5], [4, 3], [1, 1]], "(a,b);")
-    >>> pairwise(hellinger_distance, laws).shape
+    Parameters
+    ----------
+    divergence : callable
+        Such as `hellinger_distance`, or NumPyro's `kl_divergence`.
+    p, q : Distribution
+        Their last batch axes give the table's rows and columns. `q` is `p` by default.
+
+    Returns
+    -------
+    array of shape (..., size of p, size of q)
+
+    Examples
+    --------
+    >>> three = DirichletTree([[2, 5], [4, 3], [1, 1]], "(a,b);")
+    >>> pairwise(hellinger_distance, three).shape
     (3, 3)
     """
     rows, columns = _as_family(p), _as_family(p if q is None else q)
-    for name, law in {"p": rows, "q": columns}.items():
-        if not law.batch_shape:
+    for name, distribution in {"p": rows, "q": columns}.items():
+        if not distribution.batch_shape:
             raise ValueError(
-                f"pairwise's `{name}` is a single law; give it a batch axis, or call the divergence."
+                f"pairwise's `{name}` has no batch axis; give it one, or call the divergence itself."
             )
     return divergence(
         rows.map_batch(jnp.expand_dims),
@@ -85,18 +127,22 @@ def _divergence(measure: _Measure, p: Distribution, q: Distribution) -> Array:
     p, q = _as_family(p, like=q), _as_family(q, like=p)
     positive = isinstance(p, LiouvilleFamily)
     if positive != isinstance(q, LiouvilleFamily):
-        raise NotImplementedError(
-            "There is no divergence between a composition's law and a positive vector's."
-        )
+        raise NotImplementedError("There is no divergence between compositions and positive vectors.")
     order = matching_branches(p.tree.layout, q.tree.layout)
     if order is None:
         raise NotImplementedError(
-            f"There is no closed form between laws on different trees, {p.tree!r} and {q.tree!r}; "
+            f"There is no closed form between different trees, {p.tree!r} and {q.tree!r}; "
             "put both on one tree, or use Monte Carlo."
+        )
+    matches = match_names(p.tree.leaves, q.tree.leaves)
+    if any(matches.get(own, other) != other for own, other in zip(p.tree.leaves, q.tree.leaves, strict=True)):
+        raise NotImplementedError(
+            f"The parts {listing(p.tree.leaves)} and {listing(q.tree.leaves)} come in different orders; "
+            "build both distributions on one tree, with their parameters given by name."
         )
     if positive and not _known_equal(p.units, q.units):
         raise NotImplementedError(
-            "There is no closed form between laws whose `units` differ, or are traced and may differ; "
+            "There is no closed form if the `units` differ, or are traced and may differ; "
             "give both the same array, or use Monte Carlo."
         )
     value = _evaluate(measure, p, q, order, scales_differ=positive and not _known_equal(p.scale, q.scale))
@@ -108,7 +154,7 @@ def _evaluate(
     measure: _Measure, p: ContinuousFamily, q: ContinuousFamily, order: Array, scales_differ: bool
 ) -> Array:
     first, second = p.branch_concentration, q.branch_concentration[..., order]
-    value = measure.of_blocks(p._tree_blocks, first, second)
+    value = measure.of_blocks(blocks_of(p.tree.layout), first, second)
     same = (first == second).all(-1)
     if isinstance(p, LiouvilleFamily):
         totals = jnp.broadcast_arrays(p.alpha, p.beta, p.scale, q.alpha, q.beta, q.scale)
@@ -127,20 +173,22 @@ def _known_equal(first: AnyArray, second: AnyArray) -> bool:
     return not is_traced(first, second) and bool((np.asarray(first) == np.asarray(second)).all())
 
 
-def _base(law: Distribution) -> Distribution:
-    return law.base_dist if isinstance(law, ExpandedDistribution) else law
+def _base(distribution: Distribution) -> Distribution:
+    return distribution.base_dist if isinstance(distribution, ExpandedDistribution) else distribution
 
 
-def _as_family(law: Distribution, like: Distribution | None = None) -> ContinuousFamily:
-    """A Dirichlet is a law on any tree: each nest's concentration is the sum of its leaves'."""
-    if isinstance(law, Dirichlet):
-        fits = isinstance(like, SimplexFamily) and like.event_shape == law.event_shape
-        tree = like.tree if fits else flat(law.event_shape[0])  # type: ignore[union-attr]
-        leaves = as_floats("Dirichlet's `concentration`", law.concentration)
+def _as_family(distribution: Distribution, like: Distribution | None = None) -> ContinuousFamily:
+    """A Dirichlet can be written on any tree: each nest's concentration is the sum of its leaves'."""
+    if isinstance(distribution, Dirichlet):
+        fits = isinstance(like, SimplexFamily) and like.event_shape == distribution.event_shape
+        tree = like.tree if fits else flat(distribution.event_shape[0])  # type: ignore[union-attr]
+        leaves = as_floats("Dirichlet's `concentration`", distribution.concentration)
         return DirichletTree(tree.layout.branch_sums(leaves), tree, validate_args=False)
-    if not isinstance(law, ContinuousFamily):
-        raise NotImplementedError(f"There is no closed form for a {type(law).__name__}; use Monte Carlo.")
-    return law
+    if not isinstance(distribution, ContinuousFamily):
+        raise NotImplementedError(
+            f"There is no closed form for a {type(distribution).__name__}; use Monte Carlo."
+        )
+    return distribution
 
 
 for _kinds in [(ContinuousFamily, ContinuousFamily), (SimplexFamily, Dirichlet), (Dirichlet, SimplexFamily)]:

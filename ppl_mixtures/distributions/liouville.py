@@ -1,4 +1,4 @@
-"""Laws of positive vectors: a Dirichlet tree for the direction, times an independent beta prime total."""
+"""Positive vectors: a Dirichlet tree for the direction, times an independent beta prime total."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -7,7 +7,7 @@ from typing import ClassVar
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, Float
 from numpyro.distributions import constraints
 
 from ppl_mixtures.arrays import AnyArray, join, pair, safe_log
@@ -18,6 +18,7 @@ from ppl_mixtures.distributions.continuous import ContinuousFamily
 from ppl_mixtures.distributions.dirichlet_tree import DirichletTree
 from ppl_mixtures.distributions.parameters import (
     Named,
+    Numbers,
     as_floats,
     as_named_vector,
     as_tree,
@@ -30,7 +31,7 @@ flat = lru_cache(Tree.flat)
 
 
 class LiouvilleFamily(ContinuousFamily):
-    """The law of `units * total * direction`, in any notation."""
+    """The distribution of `units * total * direction`, in any notation."""
 
     support = constraints.independent(constraints.nonnegative, 1)
     alpha: Float[AnyArray, "*#batch"]
@@ -40,7 +41,7 @@ class LiouvilleFamily(ContinuousFamily):
 
     @property
     def direction(self) -> DirichletTree:
-        """The law of `x / units`, divided by its sum."""
+        """The distribution of `x / units`, divided by its sum."""
         return DirichletTree(self.branch_concentration, self.tree)
 
     @property
@@ -111,22 +112,45 @@ class LiouvilleFamily(ContinuousFamily):
 
 
 class InvertedBetaLiouville(LiouvilleFamily):
-    """A positive vector whose direction `x / s` is a Dirichlet, or a Dirichlet tree, and whose total `s` is
-    independent of it, with `s / (s + scale)` a `Beta(alpha, beta)`. For `D` parts:
+    """A positive vector whose direction and total are independent.
+
+    With `s` the total, the direction `x / s` follows a Dirichlet or a Dirichlet tree, and `s / (s + scale)`
+    follows a `Beta(alpha, beta)`. For `D` parts:
 
         log p(x) = log p(x / s) + (alpha - D) log(s) + beta log(scale) - (alpha + beta) log(s + scale)
                    - log B(alpha, beta)
 
     The mean is infinite unless `beta > 1`, and the variance unless `beta > 2`.
 
-    Args:
-        concentration: The direction's: one value for each part, or for each of `tree.branches`.
-        alpha: The total's shape near zero.
-        beta: The total's tail index.
-        scale: The total's scale, often written lambda.
-        tree: A `Tree` or Newick text for the direction. Flat by default.
-        units: One value for each part, so that `x / units` follows the law.
+    Parameters
+    ----------
+    concentration : array of shape (..., branches), or labelled by branch
+        The direction's parameters: one for each part, or with a tree, one for each of `tree.branches`.
+    alpha : float or array
+        The total's shape near zero.
+    beta : float or array
+        The total's tail index. The smaller it is, the heavier the tail.
+    scale : float or array, default=1.0
+        The total's scale, often written lambda.
+    tree : Tree or str, optional
+        The direction's tree. By default it is flat, and takes its names from any labels of the parameters.
+    units : array of shape (..., leaves), or labelled by leaf, optional
+        What each part is divided by before all of the above applies.
+    validate_args : bool, optional
+        Whether to check parameters and observed values. The default is NumPyro's setting.
 
+    Raises
+    ------
+    ValueError
+        If a parameter is not positive and finite, or its shape or labels do not fit.
+
+    References
+    ----------
+    Hu, C., Fan, W., Du, J.-X. and Bouguila, N. (2019). A novel statistical approach for clustering positive
+    data based on finite inverted Beta-Liouville mixture models. Neurocomputing, 333, 110-123.
+
+    Examples
+    --------
     >>> print(f"{InvertedBetaLiouville([2, 3, 4], alpha=5, beta=6, scale=2).log_prob([1, 2, 3]):.4f}")
     -5.9413
     """
@@ -143,9 +167,9 @@ class InvertedBetaLiouville(LiouvilleFamily):
     def __init__(
         self,
         concentration: Named,
-        alpha: ArrayLike,
-        beta: ArrayLike,
-        scale: ArrayLike = 1.0,
+        alpha: Numbers,
+        beta: Numbers,
+        scale: Numbers = 1.0,
         tree: Tree | str | None = None,
         units: Named | None = None,
         *,
@@ -178,6 +202,25 @@ class InvertedDirichlet(LiouvilleFamily):
 
     It is the `InvertedBetaLiouville` with `alpha = sum(a[:-1])` and `beta = a[-1]`.
 
+    Parameters
+    ----------
+    concentration : array of shape (..., parts + 1)
+        The Dirichlet's parameters, at least three. Any labels but the last name the parts.
+    validate_args : bool, optional
+        Whether to check parameters and observed values. The default is NumPyro's setting.
+
+    Raises
+    ------
+    ValueError
+        If a parameter is not positive and finite, or its shape or labels do not fit.
+
+    References
+    ----------
+    Tiao, G. G. and Guttman, I. (1965). The inverted Dirichlet distribution with applications. Journal of the
+    American Statistical Association, 60(311), 793-805.
+
+    Examples
+    --------
     >>> np.asarray(InvertedDirichlet([2, 3, 5]).mean, float).round(3)
     array([0.5 , 0.75])
     """

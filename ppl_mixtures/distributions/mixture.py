@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +16,7 @@ from ppl_mixtures.distributions.base import TreeDistribution, compiled_sampler
 from ppl_mixtures.distributions.logsumexp import weighted_logsumexp
 from ppl_mixtures.distributions.parameters import (
     Named,
+    Numbers,
     as_named_numbers,
     as_numbers,
     as_vector,
@@ -28,14 +29,30 @@ _WEIGHTS = "Mixture's `weights`"
 
 
 class Mixture(Distribution):
-    """`p(x) = sum(weights * components.p(x))`, with the labels summed out.
+    """A finite mixture, `p(x) = sum(weights * components.p(x))`, with the labels summed out.
 
-    Over this package's continuous families, rows meet components in a matrix product.
+    If the components are continuous distributions of this package, one matrix product scores all the rows.
 
-    Args:
-        weights: One for each component, or a NumPyro `Categorical`. They are divided by their sum.
-        components: Any NumPyro distribution, with the components on its last batch axis.
+    Parameters
+    ----------
+    weights : array of shape (..., components), or Categorical
+        They are divided by their sum, and may be zero.
+    components : Distribution
+        Any NumPyro distribution, with the components on its last batch axis.
+    validate_args : bool, optional
+        Whether to check parameters and observed values. The default is NumPyro's setting.
 
+    Raises
+    ------
+    ValueError
+        If a weight is negative, or the weights and the components differ in number.
+
+    References
+    ----------
+    McLachlan, G. J. and Peel, D. (2000). Finite Mixture Models. Wiley.
+
+    Examples
+    --------
     >>> from ppl_mixtures.distributions import DirichletTree
     >>> mixture = Mixture([0.5, 0.5], DirichletTree([[1, 1], [2, 1]], "(a,b);"))
     >>> print(f"{np.exp(mixture.log_prob([0.75, 0.25])):.3f}")
@@ -45,13 +62,15 @@ class Mixture(Distribution):
     arg_constraints: ClassVar = {"weights": constraints.simplex}
     pytree_data_fields = ("weights", "components")
 
-    def __init__(self, weights: Any, components: Distribution, *, validate_args: bool | None = None) -> None:
+    def __init__(
+        self, weights: Numbers | Distribution, components: Distribution, *, validate_args: bool | None = None
+    ) -> None:
         if isinstance(weights, CategoricalProbs | CategoricalLogits):
             weights = weights.probs
         self.weights = as_vector(_WEIGHTS, weights, at_least=1)
         self.components = components
         _check_components(components, self.mixture_size)
-        super().__init__(self._parameter_batch_shape(), components.event_shape, validate_args=validate_args)
+        super().__init__(self.current_batch_shape(), components.event_shape, validate_args=validate_args)
 
     def validate_args(self, strict: bool = True) -> None:
         """Raises a ValueError on the first bad weight. Traced weights are skipped unless `strict`."""
@@ -63,9 +82,9 @@ class Mixture(Distribution):
         elif strict:
             raise RuntimeError("Cannot validate arguments inside jitted code.")
 
-    def _parameter_batch_shape(self) -> tuple[int, ...]:
-        law = self.components
-        batch = law._parameter_batch_shape() if isinstance(law, TreeDistribution) else law.batch_shape
+    def current_batch_shape(self) -> tuple[int, ...]:
+        """The batch shape as it is now: vmap changes the parameters, and leaves `batch_shape` behind."""
+        batch = getattr(self.components, "current_batch_shape", lambda: self.components.batch_shape)()
         return broadcast_shape("Mixture", {"`weights`": self.weights.shape[:-1], "`components`": batch[:-1]})
 
     @constraints.dependent_property
@@ -99,7 +118,7 @@ class Mixture(Distribution):
         """`log(weight) + log p(value)` for each component. Their softmax is the responsibilities."""
         return _joint(self.weights, self._component_densities(self._as_event(value)))
 
-    def log_prob(self, value: Named, intermediates: Any = None) -> Float[Array, "*batch"]:
+    def log_prob(self, value: Named, intermediates: object = None) -> Float[Array, "*batch"]:
         """The log density. A component with no weight, or no density there, leaves gradients finite."""
         value = self._as_event(value)
         log_prob = _marginal(self.weights, self._component_densities(value))
@@ -110,13 +129,14 @@ class Mixture(Distribution):
         return log_prob
 
     def sample(self, key: PRNGKeyArray, sample_shape: Sequence[int] = ()) -> Array:
+        """Draws of shape `sample_shape + batch_shape + event_shape`."""
         return self.sample_with_intermediates(key, sample_shape)[0]
 
     def sample_with_intermediates(
         self, key: PRNGKeyArray, sample_shape: Sequence[int] = ()
     ) -> tuple[Array, list[Array]]:
         """The draws, and a list that holds their components' labels."""
-        return self._sample(key, (*sample_shape, *self._parameter_batch_shape()))
+        return self._sample(key, (*sample_shape, *self.current_batch_shape()))
 
     @compiled_sampler
     def _sample(self, key: PRNGKeyArray, shape: tuple[int, ...]) -> tuple[Array, list[Array]]:
@@ -147,6 +167,7 @@ class Mixture(Distribution):
 
     @property
     def mean(self) -> Array:
+        """The weighted average of the components' means."""
         return self._average(self.components.mean, self._axis)
 
     @property
@@ -168,7 +189,7 @@ class Mixture(Distribution):
         )
 
 
-def _check_components(components: Any, size: int) -> None:
+def _check_components(components: Distribution, size: int) -> None:
     if not isinstance(components, Distribution):
         raise ValueError(
             f"Mixture's `components` is {components!r:.80}; "
@@ -205,5 +226,5 @@ def _marginal(weights: Array, densities: Array) -> Array:
 def _promote_batch_shape(mixture: Mixture) -> Mixture:
     mixture = copy.copy(mixture)
     mixture.components = promote_batch_shape(mixture.components)
-    mixture._batch_shape = mixture._parameter_batch_shape()
+    mixture._batch_shape = mixture.current_batch_shape()
     return mixture

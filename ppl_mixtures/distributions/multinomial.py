@@ -5,7 +5,7 @@ from typing import ClassVar, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray
 from numpyro.distributions import constraints
 
 from ppl_mixtures.arrays import AnyArray, is_traced
@@ -34,13 +34,31 @@ class DirichletTreeMultinomial(TreeDistribution):
 
     A row that does not sum to `total_count` has log probability -inf.
 
-    Args:
-        concentration: One value for each of `tree.branches`, as an array or a dict by name.
-        tree: A `Tree`, or Newick text.
-        total_count: The number of trials. It may differ by row, and be traced.
+    Parameters
+    ----------
+    concentration : array of shape (..., branches), or labelled by branch
+        One positive value for each of `tree.branches`. A dict, Series or DataFrame is matched by name.
+    tree : Tree or str
+        The tree, or anything that `Tree.of` takes, such as Newick text.
+    total_count : int or array, default=1
+        The number of trials. It may differ by row, and be traced.
+    validate_args : bool, optional
+        Whether to check parameters and observed values. The default is NumPyro's setting.
 
-    >>> law = DirichletTreeMultinomial([2, 5, 1.5, 2.5, 3, 4], "((a,b)L,(c,d)R);", total_count=10)
-    >>> print(f"{law.log_prob([1, 2, 3, 4]):.4f}")
+    Raises
+    ------
+    ValueError
+        If a parameter is not positive and finite, or its shape or labels do not fit.
+
+    References
+    ----------
+    Wang, T. and Zhao, H. (2017). A Dirichlet-tree multinomial regression model for associating dietary
+    nutrients with gut microorganisms. Biometrics, 73(3), 792-801.
+
+    Examples
+    --------
+    >>> counts = DirichletTreeMultinomial([2, 5, 1.5, 2.5, 3, 4], "((a,b)L,(c,d)R);", total_count=10)
+    >>> print(f"{counts.log_prob([1, 2, 3, 4]):.4f}")
     -4.7326
     """
 
@@ -48,9 +66,8 @@ class DirichletTreeMultinomial(TreeDistribution):
         "concentration": positive_vector,
         "total_count": constraints.nonnegative_integer,
     }
-    support = constraints.independent(
-        constraints.nonnegative_integer, 1
-    )  # mixtures need it free of the total
+    # NumPyro's mixtures need a support that does not depend on the total.
+    support = constraints.independent(constraints.nonnegative_integer, 1)
 
     def __init__(
         self,
@@ -75,7 +92,19 @@ class DirichletTreeMultinomial(TreeDistribution):
         *,
         validate_args: bool | None = None,
     ) -> Self:
-        """Counts whose probabilities follow `DirichletTree.from_logits(logits, precision, tree)`."""
+        """Counts whose probabilities follow `DirichletTree.from_logits(logits, precision, tree)`.
+
+        Parameters
+        ----------
+        logits, precision, tree, validate_args
+            As in `DirichletTree.from_logits`.
+        total_count : int or array, default=1
+            The number of trials.
+
+        Returns
+        -------
+        DirichletTreeMultinomial
+        """
         where = f"{cls.__name__}.from_logits"
         tree = as_tree(f"{where}'s `tree`", tree)
         concentration = concentration_from_logits(where, logits, precision, tree)
@@ -91,7 +120,19 @@ class DirichletTreeMultinomial(TreeDistribution):
         *,
         validate_args: bool | None = None,
     ) -> Self:
-        """Counts whose probabilities follow `DirichletTree.from_mean(mean, precision, tree)`."""
+        """Counts whose probabilities follow `DirichletTree.from_mean(mean, precision, tree)`.
+
+        Parameters
+        ----------
+        mean, precision, tree, validate_args
+            As in `DirichletTree.from_mean`.
+        total_count : int or array, default=1
+            The number of trials.
+
+        Returns
+        -------
+        DirichletTreeMultinomial
+        """
         where = f"{cls.__name__}.from_mean"
         tree = as_tree(f"{where}'s `tree`", tree)
         concentration = concentration_from_mean(where, mean, precision, tree)
@@ -123,11 +164,11 @@ class DirichletTreeMultinomial(TreeDistribution):
 
     @property
     def prior(self) -> DirichletTree:
-        """The law of the probabilities."""
+        """The distribution of the probabilities."""
         return DirichletTree(self.concentration, self.tree, validate_args=False)
 
-    def posterior(self, counts: Float[ArrayLike, "*#batch leaves"]) -> DirichletTree:
-        """The law of the probabilities, given `counts`."""
+    def posterior(self, counts: Named) -> DirichletTree:
+        """The distribution of the probabilities, given `counts`."""
         return self.prior.posterior(self._as_counts(counts))
 
     @jax.jit
@@ -143,7 +184,8 @@ class DirichletTreeMultinomial(TreeDistribution):
     def _sample(self, key: PRNGKeyArray, shape: tuple[int, ...]) -> Array:
         prior_key, count_key = jax.random.split(key)
         trials = jnp.broadcast_to(self.total_count, shape).astype(int)
-        return sample_multinomial(count_key, trials, self.prior._sample_log(prior_key, shape))
+        a = jnp.broadcast_to(self.concentration, (*shape, len(self.tree.branches)))
+        return sample_multinomial(count_key, trials, DirichletTree(a, self.tree).sample_log(prior_key))
 
     @property
     @jax.jit
@@ -155,7 +197,8 @@ class DirichletTreeMultinomial(TreeDistribution):
     @jax.jit
     def variance(self) -> Float[Array, "*batch leaves"]:
         """`n E p (1 - E p) + n (n - 1) Var p`."""
-        n, log_mean = self.total_count[..., None], self.prior._log_mean()
+        log_means = self.tree.layout.path_sums(centered.log_mean(self._tree_blocks, self.concentration))
+        n, log_mean = self.total_count[..., None], log_means[..., : len(self.tree.leaves)]
         return n * ((n - 1) * self.prior.variance - jnp.exp(log_mean) * jnp.expm1(log_mean))
 
     @property

@@ -68,7 +68,7 @@ MISTAKES = {
     "pass total_count[..., None]": lambda: ppm.Mixture(
         [1, 1], ppm.DirichletTreeMultinomial([1] * 6, FOUR, [3, 4])
     ),
-    "pairwise's `p` is a single law": lambda: ppm.pairwise(ppm.hellinger_distance, LAW),
+    "pairwise's `p` has no batch axis": lambda: ppm.pairwise(ppm.hellinger_distance, LAW),
 }
 
 

@@ -39,6 +39,7 @@ def test_the_same_topology_written_another_way_is_the_same_tree():
     ("p", "q", "message"),
     [
         (P, ppm.DirichletTree(OTHER, Tree.cascade(4)), "different trees"),
+        (P, ppm.DirichletTree(OTHER, FOUR.with_leaf_order(["x2", "x1", "x3", "x4"])), "different orders"),
         (P, ppm.DirichletTree(OTHER, FOUR.with_leaf_order(["x1", "x3", "x2", "x4"])), "different trees"),
         (P, dist.Dirichlet(np.ones(3)), "different trees"),
         (P, ppm.InvertedBetaLiouville(OTHER, 1, 1, tree=FOUR), "positive vector"),
