@@ -46,7 +46,7 @@ unless_differentiated.defjvp(lambda primals, tangents: (_first(*primals[::-1]), 
 
 def in_chunks(function: Callable[[Array], tuple[Array, ...]], rows: Array, size: int) -> tuple[Array, ...]:
     """`function(rows)`, on `size` entries of the first axis at a time. For constants to every derivative."""
-    if len(rows) <= size:
+    if len(rows) <= size or jax.typeof(rows).sharding.spec[0] is not None:  # Devices may share that axis.
         return function(rows)
 
     def fill(i: Array, results: tuple[Array, ...]) -> tuple[Array, ...]:

@@ -245,6 +245,13 @@ def _finite(values: Array) -> Array:
     return jnp.where(jnp.isfinite(values), values, 0)
 
 
+def _block_sums(blocks: Blocks, rows: Branches) -> Float[Array, "... blocks"]:
+    """For a small tree a product is faster than scattering, and it lets rows be split among devices."""
+    if not 1 < blocks.size <= 128:
+        return blocks.total(rows)
+    return _einsum("...e,es->...s", _finite(rows), np.eye(blocks.size, dtype=rows.dtype)[blocks.of_entry])
+
+
 def _exact_log_ratios(blocks: Blocks, b: Branches, center: Branches, log_b: Branches | None) -> Branches:
     """`log(b / center)`, with an error in step with its size. What would not be finite is 0.
 
@@ -257,7 +264,7 @@ def _exact_log_ratios(blocks: Blocks, b: Branches, center: Branches, log_b: Bran
     logs = jnp.log(ratio) + (jnp.minimum((b - center) / center, 1) - (jnp.minimum(ratio, 2) - 1))
     if log_b is not None:
         logs += jnp.minimum(log_b - math.log(tiny), 0)
-    excess = blocks.total(b + -center)  # If this were `b - center` again, XLA would store that array.
+    excess = _block_sums(blocks, b + -center)  # If this were `b - center` again, XLA would store that array.
     return _finite(logs) - blocks.spread(_finite(excess * (1 - excess / 2)))
 
 

@@ -19,7 +19,7 @@ from ppl_mixtures import distributions as ppm
 from tests.distributions import oracles
 from tests.distributions.oracles import FOUR, FOUR_CONCENTRATION
 
-LAW = ppm.DirichletTree(FOUR_CONCENTRATION, FOUR)
+ONE = ppm.DirichletTree(FOUR_CONCENTRATION, FOUR)
 TWO = ppm.DirichletTree([FOUR_CONCENTRATION] * 2, FOUR)
 IBL = ppm.InvertedBetaLiouville
 MISTAKES = {
@@ -57,18 +57,18 @@ MISTAKES = {
     "`total_count` is 3000000000; keep it within": lambda: ppm.DirichletTreeMultinomial(
         [1] * 6, FOUR, 3 * 10**9
     ),
-    "`value` has shape (1,); give it a last axis of length 4": lambda: LAW.log_prob([1.0]),
+    "`value` has shape (1,); give it a last axis of length 4": lambda: ONE.log_prob([1.0]),
     "`value` (3,), its own (2,)": lambda: TWO.log_prob(np.full((3, 4), 0.25)),
-    "`counts` is -1.0 at index [2] ('x3')": lambda: LAW.posterior([1, 1, -1, 1]),
+    "`counts` is -1.0 at index [2] ('x3')": lambda: ONE.posterior([1, 1, -1, 1]),
     "Mixture's `weights` is -0.5 at index [0]": lambda: ppm.Mixture([-0.5, 1.5], TWO),
     "The sum of Mixture's `weights` is 0.0": lambda: ppm.Mixture([0, 0], TWO),
     "has batch shape (2,); give it a last batch axis of length 3": lambda: ppm.Mixture([1, 1, 1], TWO),
-    "pass one distribution, batched": lambda: ppm.Mixture([1, 1], [LAW, LAW]),
+    "pass one distribution, batched": lambda: ppm.Mixture([1, 1], [ONE, ONE]),
     "`value` has shape (5, 3)": lambda: ppm.Mixture([1, 1], TWO).log_prob(np.ones((5, 3))),
     "pass total_count[..., None]": lambda: ppm.Mixture(
         [1, 1], ppm.DirichletTreeMultinomial([1] * 6, FOUR, [3, 4])
     ),
-    "pairwise's `p` has no batch axis": lambda: ppm.pairwise(ppm.hellinger_distance, LAW),
+    "pairwise's `p` has no batch axis": lambda: ppm.pairwise(ppm.hellinger_distance, ONE),
 }
 
 
@@ -85,9 +85,9 @@ def test_known_parameters_are_checked_inside_jit_too():
 
 def test_numpy_parameters_keep_their_digits():
     a = np.array([1 + 1e-12, 2, 3])
-    law = IBL(a, a, 1.5, units=a)
-    assert law.concentration is law.alpha is law.units is a
-    assert ppm.Mixture(a, law).weights is a
+    distribution = IBL(a, a, 1.5, units=a)
+    assert distribution.concentration is distribution.alpha is distribution.units is a
+    assert ppm.Mixture(a, distribution).weights is a
     assert ppm.NestedDirichlet(a, a[:1], "((a,b),c);").branch_concentration.tolist() == [*a, a[0]]
 
 

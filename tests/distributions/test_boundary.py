@@ -33,9 +33,9 @@ def test_zeros_in_a_tree(x64):
     a, x = (np.array([case[i] for case in cases], float) for i in (0, 1))
     expected = [oracles.nested_density(FOUR, a, np.add(x, 1e-40)) if v is LIMIT else v for a, x, v in cases]
     with jax.enable_x64(x64), np.errstate(divide="ignore"):
-        law = ppm.DirichletTree(a, FOUR)
-        assert_allclose(law.log_prob(x), expected, atol=1e-5)
-        assert_allclose(law.log_prob_from_log(np.log(x)), expected, atol=1e-5)
+        distribution = ppm.DirichletTree(a, FOUR)
+        assert_allclose(distribution.log_prob(x), expected, atol=1e-5)
+        assert_allclose(distribution.log_prob_from_log(np.log(x)), expected, atol=1e-5)
 
 
 @both_precisions
@@ -57,13 +57,13 @@ def test_zeros_and_extremes_in_a_positive_vector(x64):
         for a, alpha, x, v in cases
     ]
     with jax.enable_x64(x64), np.errstate(divide="ignore"):
-        law = ppm.InvertedBetaLiouville(a, alpha, 6, 2)
-        assert_allclose(law.log_prob(x), expected, rtol=1e-5, atol=1e-5)
-        assert_allclose(law.log_prob_from_log(np.log(x)), expected, rtol=1e-5, atol=1e-5)
+        distribution = ppm.InvertedBetaLiouville(a, alpha, 6, 2)
+        assert_allclose(distribution.log_prob(x), expected, rtol=1e-5, atol=1e-5)
+        assert_allclose(distribution.log_prob_from_log(np.log(x)), expected, rtol=1e-5, atol=1e-5)
 
 
 @pytest.mark.parametrize(
-    ("law", "good", "bad"),
+    ("distribution", "good", "bad"),
     [
         (
             ppm.DirichletTree([1, 1, 1], Tree.flat(3)),
@@ -79,10 +79,10 @@ def test_zeros_and_extremes_in_a_positive_vector(x64):
     ],
     ids=["simplex", "positive", "counts"],
 )
-def test_outside_the_support_is_minus_infinity_also_as_a_jit_argument(law, good, bad):
-    score = jax.jit(lambda law, x: law.log_prob(x))
+def test_outside_the_support_is_minus_infinity_also_as_a_jit_argument(distribution, good, bad):
+    score = jax.jit(lambda distribution, x: distribution.log_prob(x))
     for row in [*bad, [-0.5, 0.5, 1], [nan, 0.5, 0.5], [inf, 1, 1], [inf, -inf, 1]]:
-        inside, outside = score(law, np.array([good, row], float))
+        inside, outside = score(distribution, np.array([good, row], float))
         assert np.isfinite(inside)
         assert outside == -inf, row
 
@@ -115,8 +115,8 @@ def test_masked_missing_rows_leave_the_gradient_as_it_is(x64):
 
 
 def test_infinite_moments_are_infinite():
-    law = ppm.InvertedBetaLiouville([2, 3], 5, [0.5, 1, 2, 2.5])
-    assert np.isposinf(law.mean).all(-1).tolist() == [True, True, False, False]
-    assert np.isposinf(law.covariance_matrix).all((-1, -2)).tolist() == [True, True, True, False]
-    assert np.isposinf(ppm.Mixture([1, 0, 0, 1], law).variance).all()
-    assert_allclose(ppm.Mixture([0, 0, 0, 1], law).variance, law.variance[3], rtol=1e-5)
+    distribution = ppm.InvertedBetaLiouville([2, 3], 5, [0.5, 1, 2, 2.5])
+    assert np.isposinf(distribution.mean).all(-1).tolist() == [True, True, False, False]
+    assert np.isposinf(distribution.covariance_matrix).all((-1, -2)).tolist() == [True, True, True, False]
+    assert np.isposinf(ppm.Mixture([1, 0, 0, 1], distribution).variance).all()
+    assert_allclose(ppm.Mixture([0, 0, 0, 1], distribution).variance, distribution.variance[3], rtol=1e-5)

@@ -33,19 +33,21 @@ FAMILIES = {
 }
 CONTINUOUS = [name for name, build in FAMILIES.items() if not build(A).is_discrete]
 REPARAMETERISED = [name for name in CONTINUOUS if name != "Mixture"]
+DISTINCT = ["DirichletTree", "InvertedBetaLiouville", "DirichletTreeMultinomial", "Mixture"]
+"""The others are these in another notation, and are left out of the slowest tests."""
 KEY = jax.random.key(0)
 
 pytestmark = pytest.mark.usefixtures("quick_compilation")
 every_family = pytest.mark.parametrize("name", FAMILIES)
 
 
-def quadrature(law):
+def quadrature(distribution):
     """Points and weights that integrate over the support."""
-    if law.is_discrete:
+    if distribution.is_discrete:
         points = np.array(list(itertools.product(range(8), repeat=3)))
         return points, np.ones(len(points))
     nodes, weights = np.polynomial.legendre.leggauss(40)
-    on_simplex = law.support(np.ones(3) / 3) and not law.support(np.ones(3))
+    on_simplex = distribution.support(np.ones(3) / 3) and not distribution.support(np.ones(3))
     axes = 2 if on_simplex else 3
     u, v, *size = (grid.ravel() for grid in np.meshgrid(*[(nodes + 1) / 2] * axes))
     weights = np.prod(np.meshgrid(*[weights / 2] * axes), 0).ravel() * (1 - u)
@@ -87,7 +89,9 @@ def test_closed_forms_match_the_integrals(name):
     expected = {"mean": mass @ points, "variance": np.diag(covariance), "covariance_matrix": covariance}
     if name in CONTINUOUS:
         expected["mean_log"] = mass @ np.log(points)
-    got = jax.jit(lambda law: {quantity: getattr(law, quantity) for quantity in expected})(FAMILIES[name](A))
+    got = jax.jit(lambda distribution: {quantity: getattr(distribution, quantity) for quantity in expected})(
+        FAMILIES[name](A)
+    )
     for quantity, value in expected.items():
         assert_allclose(got[quantity], value, rtol=1e-3, err_msg=quantity)
     if name in REPARAMETERISED:
@@ -106,9 +110,9 @@ def test_draws_follow_the_density(name):
 @pytest.mark.parametrize("name", REPARAMETERISED)
 def test_gradients_of_draws_match_the_gradient_of_the_mean(name):
     def means(a):
-        law = FAMILIES[name](a)
-        assert law.has_rsample
-        return law.rsample(KEY, (10_000,)).mean(0), law.mean
+        distribution = FAMILIES[name](a)
+        assert distribution.has_rsample
+        return distribution.rsample(KEY, (10_000,)).mean(0), distribution.mean
 
     _, (sampled, exact) = jax.jit(lambda: jax.jvp(means, (A,), (np.float32([1, -1, 0.5, 2]),)))()
     assert_allclose(sampled, exact, rtol=0.03, atol=1e-3)
@@ -116,20 +120,20 @@ def test_gradients_of_draws_match_the_gradient_of_the_mean(name):
 
 @every_family
 def test_shapes(name):
-    law = FAMILIES[name](np.broadcast_to(A, (2, 1, 4)))
-    assert law.has_rsample == (name in REPARAMETERISED)
+    distribution = FAMILIES[name](np.broadcast_to(A, (2, 1, 4)))
+    assert distribution.has_rsample == (name in REPARAMETERISED)
     variants = [
-        (law, (2, 1), (3,)),
-        (law.expand((4, 2, 5)), (4, 2, 5), (3,)),
-        (law.mask(np.array([[True], [False]])).to_event(1), (2,), (1, 3)),
+        (distribution, (2, 1), (3,)),
+        (distribution.expand((4, 2, 5)), (4, 2, 5), (3,)),
+        (distribution.mask(np.array([[True], [False]])).to_event(1), (2,), (1, 3)),
     ]
     for variant, batch, event in variants:
         assert (variant.batch_shape, variant.event_shape) == (batch, event)
         sample = jax.eval_shape(lambda variant=variant: variant.sample(KEY, (6,)))
         assert sample.shape == (6, *batch, *event)
         assert jax.eval_shape(variant.log_prob, sample).shape == (6, *batch)
-    assert jax.eval_shape(lambda: law.covariance_matrix).shape == (2, 1, 3, 3)
-    assert jax.eval_shape(law.log_prob, np.ones((0, 1, 5, 3))).shape == (0, 2, 5)
+    assert jax.eval_shape(lambda: distribution.covariance_matrix).shape == (2, 1, 3, 3)
+    assert jax.eval_shape(distribution.log_prob, np.ones((0, 1, 5, 3))).shape == (0, 2, 5)
 
 
 def test_shapes_are_inferred_without_arrays():
@@ -140,10 +144,10 @@ def test_shapes_are_inferred_without_arrays():
 
 @every_family
 def test_survives_pickling_and_new_values_do_not_retrace(name):
-    law, traces = FAMILIES[name](A), []
-    assert_allclose(pickle.loads(pickle.dumps(law)).log_prob(draws(name)[:6]), scores(name))
-    record = jax.jit(lambda law: traces.append(law.event_shape))
-    record(law), record(FAMILIES[name](A + 1))
+    distribution, traces = FAMILIES[name](A), []
+    assert_allclose(pickle.loads(pickle.dumps(distribution)).log_prob(draws(name)[:6]), scores(name))
+    record = jax.jit(lambda distribution: traces.append(distribution.event_shape))
+    record(distribution), record(FAMILIES[name](A + 1))
     assert traces == [(3,)]
 
 
@@ -152,7 +156,7 @@ def test_built_under_vmap_it_acts_as_a_batch(name):
     stacked, x = jax.vmap(FAMILIES[name])(np.stack([A + 1, A])), draws(name)[:6]
     assert jax.eval_shape(stacked.sample, KEY).shape == (2, 3)
     assert promote_batch_shape(stacked).batch_shape == (2,)
-    mapped = jax.vmap(lambda law: law.log_prob(x))(stacked)
+    mapped = jax.vmap(lambda distribution: distribution.log_prob(x))(stacked)
     assert_allclose(mapped, [FAMILIES[name](A + 1).log_prob(x), scores(name)], atol=1e-4)
 
 
@@ -189,7 +193,8 @@ def test_predictive_and_log_likelihood(name):
 
 def every_site(data):
     """Each family observed with an unknown overall concentration, and each continuous one latent."""
-    for name, build in FAMILIES.items():
+    for name in data:
+        build = FAMILIES[name]
         log_size = numpyro.sample(f"{name} log size", dist.Normal())
         numpyro.sample(f"{name} data", build(A * jnp.exp(log_size)), obs=data[name])
         if name in CONTINUOUS:
@@ -213,11 +218,11 @@ def by_autoguide(key, data):
 
 @pytest.mark.parametrize("infer", [by_nuts, by_autoguide])
 def test_inference_with_vectorized_chains_and_several_particles(infer):
-    data = {name: draws(name)[:100] for name in FAMILIES}
+    data = {name: draws(name)[:100] for name in DISTINCT}
     with jax.enable_x64(True):
         samples = jax.device_get(jax.jit(infer)(KEY, data))
-    for name in FAMILIES:
+    for name in DISTINCT:
         log_size = samples[f"{name} log size"]
         assert abs(log_size.mean()) < 3.5 * log_size.std() < (0.6 if name in CONTINUOUS else 2.5)
-    for name in CONTINUOUS:
+    for name in set(DISTINCT) & set(CONTINUOUS):
         assert (abs(samples[name].mean(0) - draws(name).mean(0)) < 0.5 * draws(name).std(0)).all()

@@ -53,9 +53,9 @@ def test_no_closed_form(p, q, message):
 
 
 def test_mean_field_elbo_uses_the_closed_form_or_falls_back():
-    def site(law):
+    def site(distribution):
         with numpyro.plate("rows", 200):
-            numpyro.sample("x", law)
+            numpyro.sample("x", distribution)
 
     def loss(prior):
         elbo = TraceMeanField_ELBO()
@@ -71,17 +71,19 @@ def test_mean_field_elbo_uses_the_closed_form_or_falls_back():
 
 def test_pairwise_table():
     a = np.stack([FOUR_CONCENTRATION, OTHER, OTHER * 1e6])
-    laws = ppm.DirichletTree(a, FOUR)
+    distributions = ppm.DirichletTree(a, FOUR)
     distances = np.array([[oracles.bhattacharyya(FOUR, p, q) for q in a] for p in a])
-    assert_allclose(ppm.pairwise(ppm.bhattacharyya_kernel, laws), np.exp(-distances), rtol=1e-4)
-    assert_allclose(ppm.pairwise(ppm.hellinger_distance, laws), np.sqrt(-np.expm1(-distances)), rtol=1e-4)
-    table = ppm.pairwise(kl_divergence, laws, ppm.DirichletTree(a[:2], FOUR))
+    assert_allclose(ppm.pairwise(ppm.bhattacharyya_kernel, distributions), np.exp(-distances), rtol=1e-4)
+    assert_allclose(
+        ppm.pairwise(ppm.hellinger_distance, distributions), np.sqrt(-np.expm1(-distances)), rtol=1e-4
+    )
+    table = ppm.pairwise(kl_divergence, distributions, ppm.DirichletTree(a[:2], FOUR))
     assert_allclose(table, [[oracles.kl(FOUR, p, q) for q in a[:2]] for p in a], rtol=1e-4)
 
 
-def test_pairwise_table_of_traced_laws_with_shared_units():
+def test_pairwise_table_of_traced_distributions_with_shared_units():
     a = np.array([[1.0, 2], [5, 3]])
-    table = jax.jit(lambda laws: ppm.pairwise(kl_divergence, laws))(
+    table = jax.jit(lambda distributions: ppm.pairwise(kl_divergence, distributions))(
         ppm.InvertedBetaLiouville(a, 2, 3, units=[1, 9])
     )
     assert_allclose(table, [[oracles.kl(Tree.flat(2), p, q) for q in a] for p in a], atol=1e-5)
@@ -119,16 +121,19 @@ def test_totals_with_different_scales():
     expected = np.array([total_divergences(*pair) for pair in zip(p, q, strict=True)]).T
     for x64, limit in (False, 1e-3), (True, 1e-8):
         with jax.enable_x64(x64):
-            laws = [ppm.InvertedBetaLiouville([1, 2], *totals.T) for totals in (p, q)]
+            distributions = [ppm.InvertedBetaLiouville([1, 2], *totals.T) for totals in (p, q)]
             assert_allclose(
-                [kl_divergence(*laws), ppm.bhattacharyya_distance(*laws)], expected, rtol=limit, atol=limit
+                [kl_divergence(*distributions), ppm.bhattacharyya_distance(*distributions)],
+                expected,
+                rtol=limit,
+                atol=limit,
             )
 
 
 def test_gradients_in_the_scale_where_the_scales_meet():
     def divergences(totals):
-        laws = ppm.InvertedBetaLiouville([1, 2], *totals), ppm.InvertedBetaLiouville([1, 2], 3, 8, 2)
-        return kl_divergence(*laws), ppm.bhattacharyya_distance(*laws)
+        distributions = ppm.InvertedBetaLiouville([1, 2], *totals), ppm.InvertedBetaLiouville([1, 2], 3, 8, 2)
+        return kl_divergence(*distributions), ppm.bhattacharyya_distance(*distributions)
 
     point, move = np.array([5.0, 6.0, 2.0]), np.array([0.5, -1, 1])
     ahead, behind = (total_divergences(point + step * move, (3, 8, 2)) for step in (1e-4, -1e-4))

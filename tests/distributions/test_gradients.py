@@ -50,8 +50,10 @@ def test_gradient_of_a_density_in_every_argument(x64):
 @pytest.mark.parametrize("n_rows", [1, 2])
 def test_slope_in_the_overall_concentration_survives_float32(n_rows):
     def scores(log_size):
-        laws = ppm.DirichletTree(jnp.exp(log_size) * np.array([[1, 2, 3, 2], [3, 1, 1, 1]]), Tree.flat(4))
-        return ppm.Mixture([0.5, 0.5], laws).log_prob(np.array([[1, 2, 3, 2]] * n_rows) / 8).mean()
+        distributions = ppm.DirichletTree(
+            jnp.exp(log_size) * np.array([[1, 2, 3, 2], [3, 1, 1, 1]]), Tree.flat(4)
+        )
+        return ppm.Mixture([0.5, 0.5], distributions).log_prob(np.array([[1, 2, 3, 2]] * n_rows) / 8).mean()
 
     slope = jax.jit(jax.grad(scores))
     assert_allclose([slope(np.log(size)) for size in (1e4, 1e6, 1e8)], 1.5, atol=1e-3)
@@ -73,13 +75,15 @@ def test_exponential_family_form():
         return ppm.InvertedBetaLiouville(natural[:6], *natural[6:], 2, FOUR, [1, 2, 1, 0.5])
 
     with jax.enable_x64(True):
-        law = build(natural)
+        distribution = build(natural)
         log_prob = (
-            law.natural_parameters @ law.sufficient_statistics(x) - law.log_normalizer - np.log(x).sum()
+            distribution.natural_parameters @ distribution.sufficient_statistics(x)
+            - distribution.log_normalizer
+            - np.log(x).sum()
         )
-        assert_allclose(log_prob, law.log_prob(x), rtol=1e-12)
+        assert_allclose(log_prob, distribution.log_prob(x), rtol=1e-12)
         assert_allclose(
-            law.log_normalizer, scipy.special.betaln(natural[::2], natural[1::2]).sum(), rtol=1e-12
+            distribution.log_normalizer, scipy.special.betaln(natural[::2], natural[1::2]).sum(), rtol=1e-12
         )
         hessian = jax.jit(jax.hessian(lambda natural: build(natural).log_prob(x)))(natural)
-        assert_allclose(law.fisher_information, -hessian, atol=1e-10)
+        assert_allclose(distribution.fisher_information, -hessian, atol=1e-10)

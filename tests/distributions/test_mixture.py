@@ -23,7 +23,9 @@ def test_within_a_hundredth_of_a_nat_at_any_concentration(tree):
     for size in [*np.geomspace(0.1, 1e3, 13), 1e4, 1e6, 1e8]:
         a = np.float32(size * rng.uniform(0.2, 1, (3, len(tree.branches))))
         x = np.float32([np.maximum(oracles.draw(rng, tree, row), 1e-30) for row in a])
-        joint = np.log(weights) + [[oracles.nested_density(tree, law, row) for law in a] for row in x]
+        joint = np.log(weights) + [
+            [oracles.nested_density(tree, distribution, row) for distribution in a] for row in x
+        ]
         mixture = ppm.Mixture(weights, ppm.DirichletTree(a, tree))
         assert_allclose(mixture.log_prob(x), logsumexp(joint, 1), atol=0.01, err_msg=str(size))
         assert_allclose(mixture.component_log_probs(x), joint, atol=0.01, rtol=1e-5)
@@ -40,7 +42,9 @@ def test_many_rows_need_no_array_of_rows_by_components_by_parts():
     compiled = jax.jit(jax.grad(score, has_aux=True)).lower(a).compile()
     assert compiled.memory_analysis().temp_size_in_bytes < 4 * 5003 * 20 * 32
     for size in 1, 300:
-        joint = np.array([scipy.stats.dirichlet(size * law).logpdf(x.T) for law in a]) - np.log(20)
+        joint = np.array(
+            [scipy.stats.dirichlet(size * distribution).logpdf(x.T) for distribution in a]
+        ) - np.log(20)
         shares = scipy.special.softmax(joint, 0)
         mean_log = scipy.special.digamma(size * a) - scipy.special.digamma(size * a.sum(1, keepdims=True))
         gradient, scores = compiled(size * a)

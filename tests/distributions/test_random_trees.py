@@ -15,7 +15,7 @@ from tests.distributions import oracles
 SIZES = 10.0 ** np.arange(-1, 8)
 
 
-def laws_of_all_sizes(rng, tree):
+def distributions_of_all_sizes(rng, tree):
     """Concentrations from 0.1 to 1e8 and a typical row for each, all held exactly by float32."""
     a = np.float32(SIZES[:, None] * rng.uniform(1, 10, (len(SIZES), len(tree.branches))))
     return a, np.float32([np.maximum(oracles.draw(rng, tree, row), 1e-30) for row in a])
@@ -27,19 +27,19 @@ def laws_of_all_sizes(rng, tree):
 def test_densities_and_divergences(seed, n_leaves, dtype):
     rng = np.random.default_rng(seed)
     tree = oracles.random_tree(rng, n_leaves)
-    a, x = laws_of_all_sizes(rng, tree)
+    a, x = distributions_of_all_sizes(rng, tree)
     near = np.float32(a * np.exp(rng.normal(size=a.shape) / np.sqrt(a + 10)))
     counts = np.array([rng.multinomial(10 ** rng.integers(1, 7), row / row.sum()) for row in np.float64(x)])
     alpha, beta, scale = a[:, 0], a[:, 1], np.float32(a[:, 1] / a[:, 0] * 64)
 
     def compute(x):  # the parameters are constants, which the compiler is freest to rearrange
-        law, other = ppm.DirichletTree(a, tree), ppm.DirichletTree(near, tree)
+        distribution, other = ppm.DirichletTree(a, tree), ppm.DirichletTree(near, tree)
         return {
-            "density": law.log_prob(x / x.sum(-1, keepdims=True) if dtype == "float64" else x),
+            "density": distribution.log_prob(x / x.sum(-1, keepdims=True) if dtype == "float64" else x),
             "liouville": ppm.InvertedBetaLiouville(a, alpha, beta, scale, tree).log_prob(64 * x),
             "counts": ppm.DirichletTreeMultinomial(a, tree, counts.sum(-1)).log_prob(counts),
-            "kl": kl_divergence(law, other),
-            "bhattacharyya": ppm.bhattacharyya_distance(law, other),
+            "kl": kl_divergence(distribution, other),
+            "bhattacharyya": ppm.bhattacharyya_distance(distribution, other),
         }
 
     with jax.enable_x64(dtype == "float64"):
@@ -61,8 +61,10 @@ def test_moments_keep_their_relative_precision_in_float32():
     rng = np.random.default_rng(3)
     tree = oracles.random_tree(rng, 7)
     a = np.float32(10 ** rng.uniform(-3, 7, (5, len(tree.branches))))
-    law = ppm.DirichletTree(a, tree)
-    for row, mean, variance, covariance in zip(a, law.mean, law.variance, law.covariance_matrix, strict=True):
+    distribution = ppm.DirichletTree(a, tree)
+    for row, mean, variance, covariance in zip(
+        a, distribution.mean, distribution.variance, distribution.covariance_matrix, strict=True
+    ):
         first = np.array([oracles.moment(tree, row, [i]) for i in range(7)])
         second = np.array([[oracles.moment(tree, row, [i, j]) for i in range(7)] for j in range(7)])
         expected = (second - np.outer(first, first)).astype(float)
@@ -90,8 +92,8 @@ def test_both_notations_match_both_printed_densities(seed):
 
     with jax.enable_x64(True):
         got = [
-            float(law.log_prob(x))
-            for law in (ppm.DirichletTree(a, tree), ppm.NestedDirichlet(a[:8], a[8:], tree))
+            float(distribution.log_prob(x))
+            for distribution in (ppm.DirichletTree(a, tree), ppm.NestedDirichlet(a[:8], a[8:], tree))
         ]
     assert_allclose(got, printed, rtol=1e-11)
     assert_allclose(got, oracles.nested_density(tree, a, x), rtol=1e-11)
@@ -120,9 +122,9 @@ def test_a_cascade_of_ten_thousand_leaves():
     left = np.cumsum(x[:, ::-1], 1)[:, :0:-1]
     expected = (scipy.stats.beta(ones, rests).logpdf(x[:, :-1] / left) - np.log(left)).sum(1)
     compiled = (
-        jax.jit(lambda law, x: law.log_prob(x))
-        .lower(law := ppm.GeneralizedDirichlet(ones, rests), x)
+        jax.jit(lambda distribution, x: distribution.log_prob(x))
+        .lower(distribution := ppm.GeneralizedDirichlet(ones, rests), x)
         .compile()
     )
-    assert_allclose(compiled(law, x), expected, rtol=1e-5)
+    assert_allclose(compiled(distribution, x), expected, rtol=1e-5)
     assert compiled.memory_analysis().temp_size_in_bytes < 20e6

@@ -12,18 +12,20 @@ from ppl_mixtures import distributions
 
 CASES = json.loads((Path(__file__).parents[1] / "reference_values.json").read_text())["cases"]
 QUANTITIES = {
-    "log_prob": lambda case: law_of(case).log_prob(case["x"]),
-    "mean": lambda case: law_of(case).mean,
-    "variance": lambda case: law_of(case).variance,
-    "covariance": lambda case: law_of(case).covariance_matrix,
-    "entropy": lambda case: law_of(case).entropy(),
-    "mean_log": lambda case: law_of(case).mean_log,
-    "kl": lambda case: kl_divergence(law_of(case), law_of(case, "other")),
-    "bhattacharyya": lambda case: distributions.bhattacharyya_distance(law_of(case), law_of(case, "other")),
+    "log_prob": lambda case: distribution_of(case).log_prob(case["x"]),
+    "mean": lambda case: distribution_of(case).mean,
+    "variance": lambda case: distribution_of(case).variance,
+    "covariance": lambda case: distribution_of(case).covariance_matrix,
+    "entropy": lambda case: distribution_of(case).entropy(),
+    "mean_log": lambda case: distribution_of(case).mean_log,
+    "kl": lambda case: kl_divergence(distribution_of(case), distribution_of(case, "other")),
+    "bhattacharyya": lambda case: distributions.bhattacharyya_distance(
+        distribution_of(case), distribution_of(case, "other")
+    ),
 }
 
 
-def law_of(case, which="params"):
+def distribution_of(case, which="params"):
     return getattr(distributions, case["family"])(**case[which], tree=case.get("tree"))
 
 

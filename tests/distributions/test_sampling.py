@@ -41,29 +41,29 @@ def test_mean_log_and_its_slope_at_a_hundredth():
 
 
 def test_draws_at_a_hundredth_gather_at_the_corners_and_can_be_scored():
-    law = ppm.DirichletTree([0.01] * 3, Tree.flat(3))
-    x = law.sample(KEY, (10_000,))
+    distribution = ppm.DirichletTree([0.01] * 3, Tree.flat(3))
+    x = distribution.sample(KEY, (10_000,))
     assert np.mean(np.max(x, -1) > 0.9) == pytest.approx(3 * scipy.stats.beta(0.01, 0.02).sf(0.9), abs=0.01)
-    assert np.isfinite(law.log_prob(x)).all()
+    assert np.isfinite(distribution.log_prob(x)).all()
 
 
 @pytest.mark.parametrize(
-    "law",
+    "distribution",
     [
         ppm.DirichletTree(FOUR_CONCENTRATION / 300, FOUR),
         ppm.InvertedBetaLiouville(FOUR_CONCENTRATION / 300, 0.01, 0.02, 3, FOUR, [1, 2, 3, 4]),
     ],
     ids=["simplex", "positive"],
 )
-def test_log_space_density_of_log_space_draws_averages_to_the_entropy(law):
-    logs = law.sample_log(KEY, (20_000,))
+def test_log_space_density_of_log_space_draws_averages_to_the_entropy(distribution):
+    logs = distribution.sample_log(KEY, (20_000,))
     assert np.min(logs) < -1000
-    scores = np.float64(law.log_prob_from_log(logs))
-    assert abs(scores.mean() + law.entropy()) < 4 * scores.std() / 20_000**0.5
+    scores = np.float64(distribution.log_prob_from_log(logs))
+    assert abs(scores.mean() + distribution.entropy()) < 4 * scores.std() / 20_000**0.5
     for log_x, score in zip(np.float64(logs[:5]), scores[:5], strict=True):
         with jax.enable_x64(True):
-            log_x = log_x - scipy.special.logsumexp(log_x) * isinstance(law, ppm.DirichletTree)
-            assert score == pytest.approx(float(law.log_prob_from_log(log_x)), rel=1e-4, abs=1e-3)
+            log_x = log_x - scipy.special.logsumexp(log_x) * isinstance(distribution, ppm.DirichletTree)
+            assert score == pytest.approx(float(distribution.log_prob_from_log(log_x)), rel=1e-4, abs=1e-3)
 
 
 def test_gradient_of_a_draw_is_finite_at_1e_minus_30():
@@ -78,8 +78,8 @@ def test_gradient_of_a_draw_is_finite_at_1e_minus_30():
 
 def test_a_bad_traced_concentration_gives_nan_and_does_not_hang():
     def use(a):
-        law = ppm.DirichletTree(a, Tree.flat(3))
-        return law.log_prob(np.array([0.2, 0.3, 0.5])), law.sample(KEY).sum()
+        distribution = ppm.DirichletTree(a, Tree.flat(3))
+        return distribution.log_prob(np.array([0.2, 0.3, 0.5])), distribution.sample(KEY).sum()
 
     use = jax.jit(use)
     for bad in -0.5, -1.5, -7.0, np.nan, np.inf:
@@ -88,12 +88,15 @@ def test_a_bad_traced_concentration_gives_nan_and_does_not_hang():
 
 def test_counts_have_exact_per_row_totals_and_the_right_spread():
     totals = np.array([0, 1, 1000, 20_000_001, 2**31 - 1])
-    law = ppm.DirichletTreeMultinomial(FOUR_CONCENTRATION * 1e6, FOUR, totals)
-    counts = np.asarray(law.sample(KEY, (4000,)))
+    distribution = ppm.DirichletTreeMultinomial(FOUR_CONCENTRATION * 1e6, FOUR, totals)
+    counts = np.asarray(distribution.sample(KEY, (4000,)))
     assert (counts.sum(-1) == totals).all()
-    assert np.isfinite(law.log_prob(counts)).all()
-    assert_allclose(counts.var(0), law.variance, rtol=0.15)
-    assert (abs(counts.mean(0) - law.mean) <= 4 * np.sqrt(law.variance / 4000) + 1e-6 * law.mean).all()
+    assert np.isfinite(distribution.log_prob(counts)).all()
+    assert_allclose(counts.var(0), distribution.variance, rtol=0.15)
+    assert (
+        abs(counts.mean(0) - distribution.mean)
+        <= 4 * np.sqrt(distribution.variance / 4000) + 1e-6 * distribution.mean
+    ).all()
 
 
 def test_counts_take_a_traced_total():
@@ -107,15 +110,17 @@ def test_counts_take_a_traced_total():
 
 
 def test_posterior_and_marginal():
-    law, counts = ppm.DirichletTree(FOUR_CONCENTRATION, FOUR), np.array([3, 0, 1, 2])
-    x = np.asarray(law.sample(KEY, (5000,)))
+    distribution, counts = ppm.DirichletTree(FOUR_CONCENTRATION, FOUR), np.array([3, 0, 1, 2])
+    x = np.asarray(distribution.sample(KEY, (5000,)))
     evidence = oracles.count_probability(FOUR, FOUR_CONCENTRATION, counts)
     likelihood = scipy.stats.multinomial.logpmf(
         counts, 6, np.float64(x[:5]) / np.float64(x[:5]).sum(-1)[:, None]
     )
     posterior = ppm.DirichletTreeMultinomial(FOUR_CONCENTRATION, FOUR, 6).posterior(counts)
-    assert_allclose(posterior.log_prob(x[:5]), law.log_prob(x[:5]) + likelihood - evidence, atol=1e-4)
-    right = law.marginal("R")
+    assert_allclose(
+        posterior.log_prob(x[:5]), distribution.log_prob(x[:5]) + likelihood - evidence, atol=1e-4
+    )
+    right = distribution.marginal("R")
     assert right.tree.leaves == ("x3", "x4")
     assert (
         scipy.stats.kstest(x[:, 2] / x[:, 2:].sum(-1), scipy.stats.beta(*right.concentration).cdf).pvalue
@@ -141,8 +146,8 @@ def test_unconstraining_map():
 
 def test_a_latent_tree_of_a_thousand_leaves_samples_under_nuts():
     tree = Tree.from_nested([[f"x{i}_{j}" for j in range(25)] for i in range(40)])
-    law = ppm.DirichletTree(np.append(np.full(1000, 2.0), np.full(40, 20.0)), tree)
-    kernel = NUTS(lambda: numpyro.sample("x", law), max_tree_depth=6)
+    distribution = ppm.DirichletTree(np.append(np.full(1000, 2.0), np.full(40, 20.0)), tree)
+    kernel = NUTS(lambda: numpyro.sample("x", distribution), max_tree_depth=6)
     mcmc = MCMC(kernel, num_warmup=100, num_samples=50, progress_bar=False)
 
     @jax.jit
@@ -152,5 +157,5 @@ def test_a_latent_tree_of_a_thousand_leaves_samples_under_nuts():
 
     x, diverging = jax.device_get(run(KEY))
     assert not diverging.any()
-    assert law.support(x).all()
-    assert np.log(x).mean() == pytest.approx(float(law.mean_log.mean()), abs=0.02)
+    assert distribution.support(x).all()
+    assert np.log(x).mean() == pytest.approx(float(distribution.mean_log.mean()), abs=0.02)

@@ -11,10 +11,7 @@ from numpy.testing import assert_allclose
 
 from tests.distributions import test_contract as contract
 
-FAMILIES = {
-    name: contract.FAMILIES[name]
-    for name in ["DirichletTree", "InvertedBetaLiouville", "DirichletTreeMultinomial", "Mixture"]
-}
+FAMILIES = {name: contract.FAMILIES[name] for name in contract.DISTINCT}
 POINTS = np.float32([0.1, -0.2])
 BOTH, PARAMETERS, VALUES = (0, 0), (0, None), (None, 0)
 
