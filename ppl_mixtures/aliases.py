@@ -45,3 +45,5 @@ PerColumn: TypeAlias = Union[ArrayLike, Mapping[str, float], "pd.Series"]
 Seed: TypeAlias = int | np.random.RandomState | None
 """What scikit-learn takes as a `random_state`."""
 PathLike: TypeAlias = str | os.PathLike[str]
+LimitsLike: TypeAlias = PerColumn | TableLike | None
+"""Detection limits: one number, one for each column, or one for each cell."""

@@ -52,7 +52,7 @@ def sum_by_index(values: AnyArray, index: AnyArray, size: int) -> AnyArray:
         return values.sum(-1, float, keepdims=True)
     cells = math.prod(batch) * size
     targets = np.arange(0, cells, size)[:, None] + index
-    return np.bincount(targets.ravel(), values.ravel(), cells).reshape(*batch, size)
+    return np.bincount(targets.ravel(), values.ravel(), cells).astype(float, copy=False).reshape(*batch, size)
 
 
 def max_by_index(values: AnyArray, index: AnyArray, size: int) -> AnyArray:

@@ -33,6 +33,7 @@ class Summary(NamedTuple):
     bic: float
     converged: bool
     history: list[float]
+    n_missing: int = 0
 
 
 @dataclass(frozen=True, eq=False)

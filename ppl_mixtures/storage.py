@@ -88,6 +88,13 @@ def encode(value: Any) -> Any:
         return {"RandomState": value.get_state()}
     if isinstance(value, os.PathLike):
         return os.fspath(value)
+    if hasattr(value, "columns"):
+        cells = np.asarray(value.to_numpy(na_value=np.nan) if hasattr(value, "iloc") else value, float)
+        index = [
+            label if isinstance(label, int) else str(label)
+            for label in getattr(value, "index", range(len(cells)))
+        ]
+        return {"DataFrame": {"data": cells, "index": index, "columns": list(value.columns)}}
     if hasattr(value, "items"):
         return {"dict": {str(key): encode(item) for key, item in value.items()}}
     if isinstance(value, tuple):
@@ -106,6 +113,10 @@ def decode(value: Any) -> Any:
             return tuple(decode(items))
         case {"dict": items}:
             return {key: decode(item) for key, item in items.items()}
+        case {"DataFrame": {"data": data, "index": index, "columns": columns}}:
+            import pandas as pd
+
+            return pd.DataFrame(data, index, columns)
         case {"Tree": fields}:
             return read_tree(fields)
         case {"Prior": fields}:

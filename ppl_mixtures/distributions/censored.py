@@ -1,41 +1,88 @@
-"""A distribution whose small parts read zero."""
+"""A distribution as an instrument reads it, with zeros and missing cells."""
 
 import copy
+import math
 from collections.abc import Sequence
-from functools import partial
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
 from numpyro.distributions import Distribution, constraints
 from numpyro.distributions.batch_util import promote_batch_shape
 
-from ppl_mixtures.arrays import is_traced
-from ppl_mixtures.distributions.censoring import censored_direction, censored_total, find_gaps
+from ppl_mixtures.arrays import AnyArray, is_traced, namespace
+from ppl_mixtures.distributions import gaps
 from ppl_mixtures.distributions.continuous import ContinuousFamily
 from ppl_mixtures.distributions.liouville import LiouvilleFamily
-from ppl_mixtures.distributions.parameters import as_floats, as_named_vector, broadcast_shape, require
+from ppl_mixtures.distributions.parameters import (
+    Named,
+    as_named_vector,
+    broadcast_shape,
+    one_for_each,
+    require,
+)
 from ppl_mixtures.distributions.simplex import sums_to_one
+from ppl_mixtures.distributions.sites import may_fail_at_a_site
+
+
+class _Readings(constraints.ParameterFreeConstraint):
+    """Rows of non-negative or missing cells."""
+
+    event_dim = 1
+
+    def __call__(self, x: Float[AnyArray, "*rows leaves"]) -> Bool[AnyArray, "*rows"]:
+        return (~(x < 0) & (x != np.inf)).all(-1)
+
+    def feasible_like(self, prototype: AnyArray) -> Array:
+        return jnp.full_like(prototype, 1 / prototype.shape[-1])
+
+
+class _ClosedReadings(_Readings):
+    """Compositions. One with zeros may fall short of 1, and one with a missing cell may have any sum."""
+
+    def __call__(self, x: Float[AnyArray, "*rows leaves"]) -> Bool[AnyArray, "*rows"]:
+        xp = namespace(x)
+        total, missing = xp.where(x > 0, x, 0).sum(-1), xp.isnan(x)
+        fits = sums_to_one(total, x.shape[-1]) | missing.any(-1) | ((x == 0).any(-1) & (total < 1))
+        return super().__call__(x) & fits & ((total > 0) | missing.all(-1))
 
 
 class ZeroCensored(Distribution):
-    """A law of this package as an instrument reads it: a part is zero if it is under its limit, or lost.
+    """A distribution of this package as an instrument reads it. It is for observed sites.
 
-    A row scores the probability of its zeros times the density of its other parts, which for a composition
-    is on their own simplex. This is the likelihood that the estimators fit. It is for observed sites only.
+    A row is drawn from `base`. Each branch of the tree then drops out with chance `lost`, which makes its
+    parts read zero, and so does a part under its limit. A composition's limits are set against the sum of the
+    parts that are read, which are then closed to 1. NaN marks a missing cell, which is integrated out.
 
-    Args:
-        base: A Dirichlet tree or an Inverted Beta-Liouville law.
-        detection_limit: One number, or one for each part; for a composition, as a share of the whole.
-        lost: The chance that a branch of the tree is lost whatever its size: one number, or an array of shape
-            `(*batch, branches)`. Where it is 0, a zero is still scored as if it were 0.001.
+    A row scores the probability of its zeros times the density of its measured parts, which for a composition
+    is on their own simplex. This is the likelihood that the estimators fit.
 
+    Parameters
+    ----------
+    base : DirichletTree, InvertedBetaLiouville or one of their special cases
+    detection_limit : float, dict or array of shape (*batch, parts)
+        In the units of the observed rows, so for compositions a share of the row.
+    lost : float, dict or array of shape (*batch, branches), default 0
+        The chance that a branch drops out, whatever its size.
+
+    Raises
+    ------
+    ValueError
+        If a limit is not positive, or a chance is not in [0, 1).
+
+    Notes
+    -----
+    Rows with gaps are scored on the host in float64, through a callback. Derivatives in the rows, the
+    limits and the units, and all higher ones, are central differences.
+
+    Examples
+    --------
     >>> from ppl_mixtures.distributions import DirichletTree
-    >>> law = ZeroCensored(DirichletTree([1, 1, 1], "(a,b,c);"), detection_limit=0.1, lost=1e-9)
-    >>> print(f"{np.exp(law.log_prob([0.0, 0.4, 0.6])):.3f}")  # P(a < 0.1), times a uniform density
-    0.190
+    >>> readings = ZeroCensored(DirichletTree([1, 1, 1], "(a,b,c);"), detection_limit=0.1)
+    >>> print(f"{np.exp(readings.log_prob([0.0, 0.4, 0.6])):.3f}")  # P(a < 0.1 (b + c)), times a density of 1
+    0.174
     """
 
     arg_constraints: ClassVar = {
@@ -47,8 +94,8 @@ class ZeroCensored(Distribution):
     def __init__(
         self,
         base: ContinuousFamily,
-        detection_limit: Any,
-        lost: Any = 0.0,
+        detection_limit: Named,
+        lost: Named = 0.0,
         *,
         validate_args: bool | None = None,
     ) -> None:
@@ -58,27 +105,28 @@ class ZeroCensored(Distribution):
                 "InvertedBetaLiouville or one of their special cases, such as a mixture's components."
             )
         self.base = base
-        self.detection_limit = _one_each("detection_limit", detection_limit, base.tree.leaves)
-        self.lost = _one_each("lost", lost, base.tree.branches)
-        if self.detection_limit.ndim > 1:
-            raise ValueError(
-                f"ZeroCensored's `detection_limit` has shape {self.detection_limit.shape}; give one a part."
-            )
+        self.detection_limit = one_for_each(
+            "ZeroCensored's `detection_limit`", detection_limit, base.tree.leaves
+        )
+        self.lost = one_for_each("ZeroCensored's `lost`", lost, base.tree.branches)
         super().__init__(self._parameter_batch_shape(), base.event_shape, validate_args=validate_args)
 
     def _parameter_batch_shape(self) -> tuple[int, ...]:
+        """The batch shape as it is now: vmap changes the parameters, and leaves `batch_shape` behind."""
+        shapes = {f"`{name}`": getattr(self, name).shape[:-1] for name in self.arg_constraints}
         return broadcast_shape(
-            "ZeroCensored", {"`base`": self.base.batch_shape, "`lost`": self.lost.shape[:-1]}
+            "ZeroCensored", {"`base`": promote_batch_shape(self.base).batch_shape, **shapes}
         )
 
     def validate_args(self, strict: bool = True) -> None:
         """Raises a ValueError on the first bad entry. Traced parameters are skipped."""
-        tree, top = self.base.tree, 1 if self._closed else np.inf
+        tree = self.base.tree
         if not is_traced(self.detection_limit):
             limit = np.asarray(self.detection_limit)
-            remedy = "give a share above 0 and at most 1" if self._closed else "make it positive and finite"
-            valid = (limit > 0) & (limit <= top) & np.isfinite(limit)
-            require("ZeroCensored's `detection_limit`", limit, valid, remedy, tree.leaves)
+            remedy = "give a finite number above 0, in the units of the observed rows"
+            require(
+                "ZeroCensored's `detection_limit`", limit, (limit > 0) & (limit < np.inf), remedy, tree.leaves
+            )
         if not is_traced(self.lost):
             lost = np.asarray(self.lost)
             require(
@@ -91,69 +139,84 @@ class ZeroCensored(Distribution):
 
     @constraints.dependent_property
     def support(self) -> constraints.Constraint:
-        return self.base.support if self._closed else constraints.independent(constraints.nonnegative, 1)
+        return _ClosedReadings() if self._closed else _Readings()
 
-    def log_prob(self, value: Float[ArrayLike, "*#batch leaves"], intermediates: None = None) -> Array:
-        """The log likelihood. When the rows are known, only those with zeros cost more than in `base`."""
-        value = self.base._as_event("value", value)
-        n_leaves, xp = value.shape[-1], jnp if is_traced(value) else np
-        value = xp.asarray(value)
-        n_zeros = (value == 0).sum(-1)
-        complete = self.base.log_prob(xp.where(n_zeros[..., None] > 0, 1 / n_leaves, value))
-        complete += jnp.log1p(-self.lost).sum(-1)
-        if xp is np and not n_zeros.any():
-            return complete
-        width = n_leaves - 1 if xp is jnp else min(int(n_zeros.max()), n_leaves - 1)
-        if xp is jnp or n_zeros.ndim <= len(self.batch_shape):
-            return jnp.where(n_zeros > 0, self._with_zeros(value, width), complete)
-        rows = np.flatnonzero(n_zeros.reshape(len(value), -1).any(1))
-        return complete.at[rows].set(
-            jnp.where(n_zeros[rows] > 0, self._with_zeros(value[rows], width), complete[rows])
-        )
+    def log_prob(self, value: Named, intermediates: None = None) -> Array:
+        """The log likelihood. When the rows are known, only those with gaps cost more than in `base`."""
+        value = _known(as_named_vector("ZeroCensored's `value`", value, self.base.tree.leaves))
+        shapes = {"`value`": value.shape[:-1], "its own": self._parameter_batch_shape()}
+        batch, xp = broadcast_shape("ZeroCensored", shapes), namespace(value)
+        valid, blank = self.support(value), xp.isnan(value).all(-1)
+        has_gaps = valid & ~blank & ~(value > 0).all(-1)
+        complete = xp.where((valid & (value > 0).all(-1))[..., None], value, 1 / value.shape[-1])
+        log_prob = jnp.broadcast_to(self.base.log_prob(complete) + jnp.log1p(-self.lost).sum(-1), batch)
+        if xp is jnp or has_gaps.any():
+            chosen = np.flatnonzero(np.broadcast_to(xp is jnp or has_gaps, batch))
+            of_gaps = self._with_gaps(xp.where(has_gaps[..., None], value, 1), batch, chosen)
+            log_prob = jnp.where(has_gaps, log_prob.ravel().at[chosen].set(of_gaps).reshape(batch), log_prob)
+        log_prob = jnp.where(valid, jnp.where(blank, 0, log_prob), -jnp.inf)
+        if self._validate_args is not False and may_fail_at_a_site(value, log_prob):
+            self.check_observed(value)
+        return log_prob
 
-    @partial(jax.jit, static_argnames="width")
-    def _with_zeros(self, value: Array, width: int) -> Array:
-        base: Any = self.base
-        valid = ((value >= 0) & (value < jnp.inf)).all(-1) & (value > 0).any(-1)
-        if self._closed:
-            valid &= sums_to_one(value.sum(-1), value.shape[-1])
-        a = jnp.asarray(base.branch_concentration, float)
-        units = None if self._closed else base.units
-        x, limits = jnp.where(valid[..., None], value, 1.0), self.detection_limit
-        if units is not None:
-            x, limits = x / units, limits / units
-        gaps = find_gaps(base.tree.layout, x, limits, width)
-        a, lost = jnp.broadcast_arrays(a, self.lost)
-        score, total = censored_direction(base.tree.layout, a, lost, gaps, closed=self._closed)
-        if not self._closed:
-            score += censored_total(base.alpha, base.beta, jnp.log(base.scale), total)
-        if units is not None:
-            score -= jnp.where(x > 0, jnp.log(units), 0).sum(-1)
-        return jnp.where(valid, score + gaps.log_base, -jnp.inf)
+    def check_observed(self, value: Float[np.ndarray, "*rows leaves"]) -> None:
+        """Raises a ValueError, with the remedy, on the first row that a model cannot be fitted to."""
+        where, fine = "value at a ZeroCensored site", ~(value < 0) & (value != np.inf)
+        require(f"The {where}", value, fine, "make it finite and not negative", self.base.tree.leaves)
+        remedy = "divide each row and its limits by the row's sum, and drop the rows that are all zero"
+        require(f"The sum of the {where}", np.nansum(value, -1), self.support(value), remedy)
+
+    def _with_gaps(self, value: AnyArray, batch: tuple[int, ...], chosen: np.ndarray) -> Array:
+        """The log likelihood at the chosen positions of the flattened batch."""
+        base, total, units = self.base, [], []
+        if isinstance(base, LiouvilleFamily):
+            total = [jnp.asarray(each)[..., None] for each in (base.alpha, base.beta, base.scale)]
+            units = [np.ones(self.event_shape) if base.units is None else base.units]
+
+        def pick(*arrays: AnyArray) -> Array:
+            picked = [
+                each.reshape(-1, each.shape[-1])[_positions(each.shape[:-1], batch, chosen)]
+                for each in arrays
+            ]
+            return jnp.concatenate(picked, -1, float)
+
+        parameters = pick(base.branch_concentration, self.lost, *total)
+        return gaps.log_density(base.tree, parameters, pick(value, self.detection_limit, *units))
 
     def sample(self, key: PRNGKeyArray, sample_shape: Sequence[int] = ()) -> Array:
-        """Draws with their zeros. A draw that would have no part left keeps its largest."""
-        draw_key, loss_key = jax.random.split(key)
-        x = self.base.expand(self.batch_shape).sample(draw_key, tuple(sample_shape))
+        """Draws with their zeros. A composition from which every part drops out keeps them all."""
+        draw_key, dropout_key = jax.random.split(key)
+        x = (
+            promote_batch_shape(self.base)
+            .expand(self._parameter_batch_shape())
+            .sample(draw_key, tuple(sample_shape))
+        )
         layout = self.base.tree.layout
-        losses = jax.random.bernoulli(loss_key, self.lost, (*x.shape[:-1], len(layout.block)))
-        kept = (x >= self.detection_limit) & (layout.path_sums(losses * 1.0)[..., : layout.n_leaves] == 0)
-        kept |= ~kept.any(-1, keepdims=True) & (x == x.max(-1, keepdims=True))
-        x = jnp.where(kept, x, 0)
-        return x / x.sum(-1, keepdims=True) if self._closed else x
+        dropouts = jax.random.bernoulli(dropout_key, self.lost, (*x.shape[:-1], len(layout.block)))
+        kept = layout.path_sums(dropouts * 1.0)[..., : layout.n_leaves] == 0
+        if not self._closed:
+            return jnp.where(kept & (x >= self.detection_limit), x, 0)
+        x = jnp.where(kept | ~kept.any(-1, keepdims=True), x, 0)
+        order = jnp.argsort(-(margins := x / self.detection_limit), -1)
+        ranked = jnp.take_along_axis(x, order, -1)
+        before = jnp.take_along_axis(ranked.cumsum(-1) - ranked, jnp.argsort(order, -1), -1)
+        x = jnp.where(margins >= before, x, 0)
+        return x / x.sum(-1, keepdims=True)
 
 
-def _one_each(argument: str, value: Any, names: Sequence[str]) -> Any:
-    where = f"ZeroCensored's `{argument}`"
-    if not hasattr(value, "keys") and (number := as_floats(where, value)).ndim == 0:
-        value = number * np.ones(len(names), number.dtype)
-    return as_named_vector(where, value, names)
+def _known(array: AnyArray) -> AnyArray:
+    """The array as NumPy's unless it is traced, so that what follows from it stays known under `jit`."""
+    return array if is_traced(array) else np.asarray(array, float)
+
+
+def _positions(shape: tuple[int, ...], batch: tuple[int, ...], chosen: np.ndarray) -> np.ndarray:
+    """Where the chosen entries of a flattened batch lie in a flattened shape that broadcasts to it."""
+    return np.broadcast_to(np.arange(math.prod(shape)).reshape(shape), batch).flat[chosen]
 
 
 @promote_batch_shape.register
-def _promote_batch_shape(law: ZeroCensored) -> ZeroCensored:
-    law = copy.copy(law)
-    law.base = promote_batch_shape(law.base)
-    law.detection_limit = law.detection_limit.reshape(-1, law.event_shape[0])[0]
-    law._batch_shape = law._parameter_batch_shape()
-    return law
+def _promote_batch_shape(readings: ZeroCensored) -> ZeroCensored:
+    readings = copy.copy(readings)
+    readings.base = promote_batch_shape(readings.base)
+    readings._batch_shape = readings._parameter_batch_shape()
+    return readings

@@ -89,6 +89,13 @@ def as_named_vector(where: str, value: object, names: Sequence[str]) -> AnyArray
     return as_floats(where, as_named_numbers(where, value, names))
 
 
+def one_for_each(where: str, value: object, names: Sequence[str]) -> AnyArray:
+    """`as_named_vector`, where one number, or a last axis of length one, serves for all the names."""
+    if not hasattr(value, "keys") and (numbers := as_floats(where, value)).shape[-1:] in [(), (1,)]:
+        value = numbers * np.ones(len(names), numbers.dtype)
+    return as_named_vector(where, value, names)
+
+
 def _stack_by_name(where: str, value: Mapping[object, object], names: Sequence[str]) -> AnyArray:
     """A dict is never read by position, because JAX sorts the keys of one that passes through `jit`."""
     keys = [str(key) for key in value]

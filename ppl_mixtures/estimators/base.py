@@ -57,6 +57,7 @@ class Problem(NamedTuple):
     weights: np.ndarray | None
     family: Family
     n_zeros: int
+    n_missing: int = 0
 
 
 class BaseMixture(FittedMixture, DensityMixin, BaseEstimator, ABC):
@@ -168,7 +169,7 @@ class BaseMixture(FittedMixture, DensityMixin, BaseEstimator, ABC):
 
     def solve(self, problem: Problem) -> list[str]:
         """The second half of `fit`: searches, sets `result_`, and returns what the user should be warned of."""
-        (table, weights, family, n_zeros), plan = problem, read_plan(self)
+        (table, weights, family, n_zeros, n_missing), plan = problem, read_plan(self)
         n_rows = (
             int(table.sharding.total(len(table.values))) if weights is None else np.count_nonzero(weights)
         )
@@ -200,6 +201,7 @@ class BaseMixture(FittedMixture, DensityMixin, BaseEstimator, ABC):
         summary = Summary(
             n_rows=float(n_rows if weights is None else weights.sum()),
             n_zeros=n_zeros,
+            n_missing=n_missing,
             log_likelihood=state.log_likelihood,
             message_length=message_length(family, state, learned),
             bic=2 * half_bic(family, state, learned),
@@ -255,7 +257,9 @@ class BaseMixture(FittedMixture, DensityMixin, BaseEstimator, ABC):
         sample = draw_sample(rows, 5000, search.seed)
         rows = rows.with_family(family.with_default_priors(sample.values, sample.weights))
         clustering = self.result_.clustering if plan.seeks_clusters else Clustering()
-        return run_to_convergence(search, plan, rows, self.result_.parameters, clustering)
+        return run_to_convergence(
+            search, plan, rows, rows.family.resumed(self.result_.parameters), clustering
+        )
 
     def _concerns(self, search: Search, plan: Plan, collapsed: np.ndarray) -> list[str]:
         concerns = []

@@ -100,7 +100,7 @@ class MixtureClassifier(ClassifierMixin, BaseEstimator):
         ValueError
             If there is only one class, a row has no label, or the table cannot be used.
         """
-        table, weights, family, _ = self._new_mixture().prepare(X, sample_weight)
+        table, weights, family, *_ = self._new_mixture().prepare(X, sample_weight)
         weights = np.ones(len(table.values)) if weights is None else weights
         counted = np.flatnonzero(weights)
         check_classification_targets(labels := read_labels(y, table)[counted])
@@ -185,8 +185,9 @@ class MixtureClassifier(ClassifierMixin, BaseEstimator):
             mixture.n_components = most
         if len(values) < FEWEST_ROWS:
             concerns.append(f"A fit to {len(values)} rows means little; add rows, or merge the class.")
-        n_zeros = int(np.prod(values.shape) - (values > 0).sum())
-        for message in concerns + mixture.solve(Problem(table, weights, family, n_zeros)):
+        n_missing = int((values != values).sum())
+        n_zeros = int(np.prod(values.shape) - (values > 0).sum()) - n_missing
+        for message in concerns + mixture.solve(Problem(table, weights, family, n_zeros, n_missing)):
             warnings.warn(f"In class {label!r}: {message}", ConvergenceWarning, stacklevel=2)
         return mixture
 

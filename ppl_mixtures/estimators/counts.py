@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import Tags
 
-from ppl_mixtures.aliases import TableLike
+from ppl_mixtures.aliases import LimitsLike, TableLike
 from ppl_mixtures.blocks.priors import FLAT
 from ppl_mixtures.distributions import DirichletTreeMultinomial, Mixture
 from ppl_mixtures.estimators.base import BaseMixture, Problem
@@ -109,8 +109,14 @@ class DirichletTreeMultinomialMixture(BaseMixture):
         a = self.result_.parameters["concentration"]
         return Mixture(self.weights_, DirichletTreeMultinomial(a, self.tree_, totals))
 
-    def read_table(self, X: TableLike, like: Columns | None = None) -> Table:
+    def read_table(
+        self, X: TableLike, like: Columns | None = None, detection_limit: LimitsLike = None
+    ) -> Table:
         """X as a sparse matrix of whole numbers, with its columns in the order of `like` if that is given."""
+        if detection_limit is not None:
+            raise ValueError(
+                "Counts have no detection limit, since 0 is a count like any other; leave it out."
+            )
         return read_counts(X, like=like)
 
     def _pose(self, table: Table, tree: Tree, weights: np.ndarray | None) -> Problem:

@@ -13,6 +13,10 @@ MOST_COMPONENTS, MOST_PARTS = 20, 12
 
 def summary_html(fit: FittedMixture) -> str:
     """The fit's size, convergence, components and tree. Its length does not grow with the table."""
+    gaps = (
+        _counted(fit.n_zeros_, "zero")
+        + bool(fit.n_missing_) * f" and {_counted(fit.n_missing_, 'missing cell')}"
+    )
     size = (
         f"{_counted(fit.n_components_, 'component')} for {_counted(round(fit.result_.summary.n_rows), 'row')} "
         f"of {_counted(fit.n_features_in_, 'part')}"
@@ -20,7 +24,7 @@ def summary_html(fit: FittedMixture) -> str:
     ending = "Converged" if fit.converged_ else "<b>Did not converge</b>"
     return (
         '<div class="tex2jax_ignore mathjax_ignore">'
-        f"<p><b>{escape(type(fit).__name__)}</b>: {size}, with {_counted(fit.n_zeros_, 'zero')}.<br>"
+        f"<p><b>{escape(type(fit).__name__)}</b>: {size}, with {gaps}.<br>"
         f"{ending} in {_counted(fit.n_iter_, 'step')}. Log likelihood {fit.log_likelihood_:,.1f}, "
         f"message length {fit.message_length_:,.1f} nats.</p>{_components(fit)}{_clustering(fit)}"
         f"<details><summary>Tree with {_counted(len(fit.tree_.nests), 'nest')}</summary>"

@@ -18,13 +18,13 @@ from ppl_mixtures.blocks import Blocks, newton
 from ppl_mixtures.distributions import DirichletTree, bhattacharyya_distance, pairwise
 from ppl_mixtures.estimators.contrasts import parent_names
 from ppl_mixtures.estimators.labels import read_labels
-from ppl_mixtures.estimators.settings import is_word, one_of, whole_number, with_first_tree
-from ppl_mixtures.estimators.survey import detection_limits, survey, weak_prior
+from ppl_mixtures.estimators.settings import is_word, one_of, weak_prior, whole_number, with_first_tree
 from ppl_mixtures.families import Censored, Compositions
 from ppl_mixtures.families.continuous import log_statistics
 from ppl_mixtures.search.search import FEWEST_ROWS
 from ppl_mixtures.search.tree_search import learn_tree
 from ppl_mixtures.tables import Columns, Table, read_table
+from ppl_mixtures.tables.survey import fit_limits, survey
 from ppl_mixtures.trees import Tree
 from ppl_mixtures.trees.names import listing
 
@@ -176,13 +176,9 @@ class TreeFeatures(TransformerMixin, BaseEstimator):
         return table.realign(others.realign(kernel.T, np.nan).T, np.nan)
 
     def _first_family(self, table: Table, tree: Tree) -> Censored:
-        """A column that is all zero, as a rare part may be in one fold, takes the lowest limit of all."""
-        found = survey(table, None, composition=True)
-        limits = detection_limits(self.detection_limit, table, Columns(tree.leaves, True), found, True)
-        return Censored(
-            Compositions(tree, {"concentration": weak_prior(found).gamma}),
-            np.where(limits < np.inf, limits, limits.min()),
-        )
+        found, columns = survey(table, None), Columns(tree.leaves, True)
+        limits, _ = fit_limits(self.detection_limit, table, found, composition=True, columns=columns)
+        return Censored(Compositions(tree, {"concentration": weak_prior(found).gamma}), limits)
 
     def _read_logs(self, X: TableLike) -> tuple[Table, Float[np.ndarray, "rows branches"]]:
         check_is_fitted(self)
@@ -190,10 +186,11 @@ class TreeFeatures(TransformerMixin, BaseEstimator):
         return table, self._log_shares(table.values)
 
     def _log_shares(self, values: np.ndarray) -> Float[np.ndarray, "rows branches"]:
+        limits = self._family.limits
         x = values / np.maximum(values.sum(1, keepdims=True, dtype=float), np.finfo(float).tiny)
-        return log_statistics(self.tree_.layout, np.where(x > 0, x, STAND_IN * self._family.limits))[
-            "log_shares"
-        ].T
+        return log_statistics(
+            self.tree_.layout, np.where(x > 0, x, STAND_IN * limits.by_column / limits.typical_total)
+        )["log_shares"].T
 
     def _distances(self, logs: np.ndarray, other_logs: np.ndarray) -> Float[np.ndarray, "rows others"]:
         used = np.isin(np.arange(logs.shape[1]), self._branches)

@@ -10,14 +10,15 @@ from numpyro.distributions import Distribution
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import check_random_state
 
-from ppl_mixtures.aliases import Seed, TableLike
+from ppl_mixtures.aliases import LimitsLike, Seed, TableLike
 from ppl_mixtures.distributions import Mixture
 from ppl_mixtures.estimators.settings import whole_number
+from ppl_mixtures.families import Censored
 from ppl_mixtures.result import FitResult
 from ppl_mixtures.search.clusters.joining import Join
 from ppl_mixtures.search.criteria import tree_length, units_length
 from ppl_mixtures.search.search import EVIDENCE, Move
-from ppl_mixtures.tables import Columns, Table, read_table, read_weights
+from ppl_mixtures.tables import Columns, Table, read_weights
 from ppl_mixtures.trees import Tree
 
 if TYPE_CHECKING:
@@ -96,15 +97,21 @@ class FittedMixture:
 
     @property
     def detection_limit_(self) -> "pd.Series":
-        """Each column's detection limit; for compositions, as a share of the row."""
+        """Each column's detection limit in the units of X; the median, if its cells had their own."""
+        family = self.result_.family
         return self._by_leaf(
-            self.result_.family.fixed_values().get("detection_limit", 1.0), "detection_limit"
+            family.limits.by_column if isinstance(family, Censored) else 1.0, "detection_limit"
         )
 
     @property
     def n_zeros_(self) -> int:
         """The number of zeros that the fit met."""
         return self.result_.summary.n_zeros
+
+    @property
+    def n_missing_(self) -> int:
+        """The number of missing cells that the fit met, outside wholly empty rows."""
+        return self.result_.summary.n_missing
 
     @property
     def converged_(self) -> bool:
@@ -210,28 +217,32 @@ class FittedMixture:
             raise AttributeError("The fitted table had no column names.")
         return np.array(self.result_.columns.names, object)
 
-    def predict(self, X: TableLike) -> Int[np.ndarray, " rows"]:
+    def predict(self, X: TableLike, *, detection_limit: LimitsLike = None) -> Int[np.ndarray, " rows"]:
         """Each row's likeliest component.
 
         Parameters
         ----------
         X : table of shape (rows, parts)
             Its columns are matched to the fitted ones by name.
+        detection_limit : float, list, dict or table like X, optional
+            The limits of these rows, if they are not the fit's.
 
         Returns
         -------
         ndarray of shape (rows,)
             The components' numbers, and -1 for a wholly empty row.
         """
-        table = self.read_table(X, self.result_.columns)
+        table = self.read_table(X, self.result_.columns, detection_limit)
         return table.realign(self.result_.labels(table.values, self.n_jobs), -1)
 
-    def is_outlier(self, X: TableLike) -> Bool[np.ndarray, " rows"]:
+    def is_outlier(self, X: TableLike, *, detection_limit: LimitsLike = None) -> Bool[np.ndarray, " rows"]:
         """Whether each row lies so far outside every component that "auto" would set it aside.
 
         Parameters
         ----------
         X : table of shape (rows, parts)
+        detection_limit : float, list, dict or table like X, optional
+            The limits of these rows, if they are not the fit's.
 
         Returns
         -------
@@ -239,25 +250,31 @@ class FittedMixture:
             It is False throughout if `n_components` is not "auto", or if over a tenth of the fitted rows
             were that far out, since the fit then sets nothing aside.
         """
-        table = self.read_table(X, self.result_.columns)
+        table = self.read_table(X, self.result_.columns, detection_limit)
         return table.realign(self.result_.outliers(table.values, self.n_jobs), False)
 
-    def predict_proba(self, X: TableLike) -> Float[np.ndarray, "rows components"]:
+    def predict_proba(
+        self, X: TableLike, *, detection_limit: LimitsLike = None
+    ) -> Float[np.ndarray, "rows components"]:
         """Each row's chance of belonging to each component, also called the component's responsibility.
 
         Parameters
         ----------
         X : table of shape (rows, parts)
+        detection_limit : float, list, dict or table like X, optional
+            The limits of these rows, if they are not the fit's.
 
         Returns
         -------
         ndarray of shape (rows, components)
             Rows that add up to 1, and NaN for a wholly empty row.
         """
-        table = self.read_table(X, self.result_.columns)
+        table = self.read_table(X, self.result_.columns, detection_limit)
         return table.realign(self.result_.responsibilities(table.values, self.n_jobs), np.nan)
 
-    def score_samples(self, X: TableLike) -> Float[np.ndarray, " rows"]:
+    def score_samples(
+        self, X: TableLike, *, detection_limit: LimitsLike = None
+    ) -> Float[np.ndarray, " rows"]:
         """Each row's log density.
 
         For compositions it is the density of the row divided by its sum, with respect to all its parts but
@@ -266,25 +283,34 @@ class FittedMixture:
         Parameters
         ----------
         X : table of shape (rows, parts)
+        detection_limit : float, list, dict or table like X, optional
+            The limits of these rows, if they are not the fit's.
 
         Returns
         -------
         ndarray of shape (rows,)
             The log densities in nats, and NaN for a wholly empty row.
         """
-        table = self.read_table(X, self.result_.columns)
+        table = self.read_table(X, self.result_.columns, detection_limit)
         return table.realign(self.result_.log_densities(table.values, self.n_jobs), np.nan)
 
-    def score(self, X: TableLike, y: object = None, sample_weight: ArrayLike | None = None) -> float:
+    def score(
+        self,
+        X: TableLike,
+        y: object = None,
+        sample_weight: ArrayLike | None = None,
+        *,
+        detection_limit: LimitsLike = None,
+    ) -> float:
         """The mean of `score_samples` over the rows that are not empty, weighted by any `sample_weight`."""
-        table = self.read_table(X, self.result_.columns)
+        table = self.read_table(X, self.result_.columns, detection_limit)
         scores = self.result_.log_densities(table.values, self.n_jobs)
         return float(np.average(scores, weights=read_weights(sample_weight, table)))
 
     def sample(
         self, n_samples: int = 1, random_state: Seed = None
     ) -> tuple[Union[np.ndarray, "pd.DataFrame"], Int[np.ndarray, " rows"]]:
-        """Simulates rows from the fit.
+        """Simulates rows from the fit, with zeros if the fitted table had any.
 
         Parameters
         ----------
@@ -312,16 +338,19 @@ class FittedMixture:
         random = check_random_state(self.random_state if random_state is None else random_state)
         with jax.enable_x64(True):
             key, shape = jax.random.key(random.randint(2**31)), (int(n_samples),)
-            draws, [labels] = jax.tree.map(np.array, self.distribution_.sample_with_intermediates(key, shape))
+            mixture = self.likelihood_ if "lost" in self.result_.parameters else self.distribution_
+            draws, [labels] = jax.tree.map(np.array, mixture.sample_with_intermediates(key, shape))
         if self.result_.columns.named:
             import pandas as pd
 
             draws = pd.DataFrame(draws, columns=list(self.result_.columns.names))
         return draws, labels
 
-    def read_table(self, X: TableLike, like: Columns | None = None) -> Table:
-        """X as checked numbers, with its columns in the order of `like` if that is given."""
-        return read_table(X, like=like)
+    def read_table(
+        self, X: TableLike, like: Columns | None = None, detection_limit: LimitsLike = None
+    ) -> Table:
+        """X as the family's rows, with its columns in the order of `like` if that is given."""
+        raise NotImplementedError
 
     def _by_branch(self, values: np.ndarray) -> "pd.DataFrame":
         import pandas as pd

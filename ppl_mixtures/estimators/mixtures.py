@@ -2,12 +2,14 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, ClassVar, Literal
+from typing import TYPE_CHECKING, ClassVar, Literal, cast
 
 import numpy as np
+from sklearn.utils import Tags
 
-from ppl_mixtures.aliases import PerColumn, Seed, TreeLike
+from ppl_mixtures.aliases import LimitsLike, PerColumn, Seed, TableLike, TreeLike
 from ppl_mixtures.blocks.priors import FLAT, SitePrior
+from ppl_mixtures.estimators import imputation
 from ppl_mixtures.estimators.base import (
     BaseMixture,
     ComponentCount,
@@ -16,11 +18,11 @@ from ppl_mixtures.estimators.base import (
     PriorLike,
     Problem,
 )
-from ppl_mixtures.estimators.settings import is_word, read_prior
-from ppl_mixtures.estimators.survey import Survey, detection_limits, survey, weak_prior
+from ppl_mixtures.estimators.settings import is_word, read_prior, weak_prior
 from ppl_mixtures.families import BetaPrimeTotal, Censored, Compositions, PositiveVectors, Prior, Total
 from ppl_mixtures.families.pooled_prior import PooledPrior
-from ppl_mixtures.tables import Columns, Table, check_fit_table, per_column, with_ranges
+from ppl_mixtures.tables import Columns, Table, check_fit_table, per_column, read_table, with_ranges
+from ppl_mixtures.tables.survey import Survey, fit_limits, survey, with_limits
 from ppl_mixtures.trees import Tree
 
 if TYPE_CHECKING:
@@ -28,7 +30,7 @@ if TYPE_CHECKING:
 
 
 class ContinuousMixture(BaseMixture):
-    """A mixture of measured amounts, which may be under a detection limit."""
+    """A mixture of measured amounts, which may be under a detection limit or missing."""
 
     def __init__(
         self,
@@ -37,7 +39,7 @@ class ContinuousMixture(BaseMixture):
         tree: TreeLike = "learn",
         method: Method = "variational",
         prior: PriorLike = "weak",
-        detection_limit: PerColumn | None = None,
+        detection_limit: LimitsLike = None,
         criterion: CriterionName = "message_length",
         max_components: int = 50,
         n_init: int = 1,
@@ -67,15 +69,33 @@ class ContinuousMixture(BaseMixture):
         self.method, self.detection_limit = method, detection_limit
         self.annealing, self.order = annealing, order
 
+    impute = imputation.impute
+
+    def read_table(
+        self, X: TableLike, like: Columns | None = None, detection_limit: LimitsLike = None
+    ) -> Table:
+        table = read_table(X, like=like, missing=True, zero_rows=self.family_type is not Compositions)
+        if like is None:
+            return table
+        limits = cast(Censored, self.result_.family).limits
+        return with_limits(limits, detection_limit, table, _named(table.columns, self.tree_))
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
     def _pose(self, table: Table, tree: Tree, weights: np.ndarray | None) -> Problem:
         composition = self.family_type is Compositions
         check_fit_table(table, composition=composition, weights=weights)
         table = with_ranges(table, composition=composition, weights=weights)
-        found = survey(table, weights, composition)
-        columns = table.columns if table.columns.named else Columns(tree.leaves, named=True)
-        limits = detection_limits(self.detection_limit, table, columns, found, composition)
-        family = Censored(self._base_family(tree, columns, found), limits, learns_dropout=found.n_zeros > 0)
-        return Problem(table, weights, family, found.n_zeros)
+        found = survey(table, weights)
+        columns = _named(table.columns, tree)
+        limits, table = fit_limits(
+            self.detection_limit, table, found, composition=composition, columns=columns
+        )
+        family = Censored(self._base_family(tree, columns, found), limits)
+        return Problem(table, weights, family, int(found.n_zeros.sum()), int(found.n_missing))
 
     @abstractmethod
     def _base_family(self, tree: Tree, columns: Columns, found: Survey) -> Compositions:
@@ -89,6 +109,11 @@ class ContinuousMixture(BaseMixture):
 
     def _read_prior(self, found: Survey) -> Prior | None:
         return weak_prior(found) if is_word(self.prior, "weak") else read_prior(self.prior)
+
+
+def _named(columns: Columns, tree: Tree) -> Columns:
+    """The names by which a dict of settings knows the columns."""
+    return columns if columns.named else Columns(tree.leaves, named=True)
 
 
 class NestedDirichletMixture(ContinuousMixture):
@@ -111,9 +136,10 @@ class NestedDirichletMixture(ContinuousMixture):
         splitting rule, which are slow.
     prior : "weak", Prior or None, default "weak"
         None gives maximum likelihood.
-    detection_limit : float, list or dict, optional
-        The value below which a part reads zero, in the units of X. By default each column's smallest
-        positive value.
+    detection_limit : float, list, dict or table like X, optional
+        The value below which a part reads zero, in the units of X: one number, one for each column, or one
+        for each cell. A cell such as "<0.05" states its own. By default each column's smallest positive
+        value.
     criterion : {"message_length", "bic"}, default "message_length"
         What chooses the number of components and the tree.
     max_components : int, default 50
@@ -154,8 +180,8 @@ class NestedDirichletMixture(ContinuousMixture):
         Whether the final run met `tol`, and its objective at each step.
     selection_, moves_, joins_, close_sizes_, n_outliers_
         The best criterion for each number of components, and every move that the search tried.
-    n_features_in_, feature_names_in_, n_zeros_
-        The number of columns, their names, and the number of zeros.
+    n_features_in_, feature_names_in_, n_zeros_, n_missing_
+        The number of columns, their names, and the numbers of zeros and of missing cells.
     result_ : FitResult
         All of these as one object.
 
@@ -206,9 +232,10 @@ class InvertedBetaLiouvilleMixture(ContinuousMixture):
         splitting rule, which are slow.
     prior : "weak", Prior or None, default "weak"
         None gives maximum likelihood.
-    detection_limit : float, list or dict, optional
-        The value below which a part reads zero, in the units of X. By default each column's smallest
-        positive value.
+    detection_limit : float, list, dict or table like X, optional
+        The value below which a part reads zero, in the units of X: one number, one for each column, or one
+        for each cell. A cell such as "<0.05" states its own. By default each column's smallest positive
+        value.
     criterion : {"message_length", "bic"}, default "message_length"
         What chooses the number of components and the tree.
     max_components : int, default 50
@@ -251,8 +278,8 @@ class InvertedBetaLiouvilleMixture(ContinuousMixture):
         Whether the final run met `tol`, and its objective at each step.
     selection_, moves_, joins_, close_sizes_, n_outliers_
         The best criterion for each number of components, and every move that the search tried.
-    n_features_in_, feature_names_in_, n_zeros_
-        The number of columns, their names, and the number of zeros.
+    n_features_in_, feature_names_in_, n_zeros_, n_missing_
+        The number of columns, their names, and the numbers of zeros and of missing cells.
     result_ : FitResult
         All of these as one object.
 
@@ -284,7 +311,7 @@ class InvertedBetaLiouvilleMixture(ContinuousMixture):
         units: Literal["learn"] | PerColumn | None = "learn",
         method: Method = "variational",
         prior: PriorLike = "weak",
-        detection_limit: PerColumn | None = None,
+        detection_limit: LimitsLike = None,
         criterion: CriterionName = "message_length",
         max_components: int = 50,
         n_init: int = 1,

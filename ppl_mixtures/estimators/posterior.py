@@ -16,6 +16,7 @@ from ppl_mixtures.aliases import Seed, TableLike
 from ppl_mixtures.estimators.fitted import FittedMixture
 from ppl_mixtures.estimators.progress import Progress
 from ppl_mixtures.estimators.settings import effective_weights, one_of, read_n_jobs, whole_number
+from ppl_mixtures.families import Censored
 from ppl_mixtures.fitting.e_step import e_step
 from ppl_mixtures.fitting.rows import Rows
 from ppl_mixtures.parallel.sharding import without_mesh
@@ -172,8 +173,8 @@ def model_arguments(self: FittedMixture) -> dict[str, Any]:
     arguments: dict[str, Any] = {"tree": family.tree, "n_components": self.n_components_}
     if family.units is not None:
         arguments["units"] = family.units
-    if self.n_zeros_ and (limits := family.fixed_values().get("detection_limit")) is not None:
-        arguments |= {"detection_limit": limits, "lost": parameters.get("lost", 0.0)}
+    if "lost" in parameters and isinstance(family, Censored):
+        arguments |= {"detection_limit": family.limits, "lost": parameters["lost"]}
     if _has_prior(self):
         arguments["priors"] = {site: prior.distribution() for site, prior in family.priors.items()}
     return arguments
@@ -243,7 +244,9 @@ def _read_rows(fit: FittedMixture, X: TableLike, sample_weight: ArrayLike | None
     values, weights = table.values, effective_weights(read_weights(sample_weight, table))
     positions = np.arange(values.shape[0]) if table.kept is None else np.flatnonzero(table.kept)
     counted = np.ones(len(positions), bool) if weights is None else weights > 0
-    if not (counted := counted & ((values != 0).sum(1) > 0)).all():
+    if fit.result_.family.is_discrete:
+        counted &= (values != 0).sum(1) > 0
+    if not counted.all():
         values, positions = values[counted], positions[counted]
         weights = None if weights is None else weights[counted]
     rows = Rows(fit.result_.family, values, weights)

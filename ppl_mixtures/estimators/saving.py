@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ppl_mixtures.blocks.priors import FLAT, SitePrior
+from ppl_mixtures.censoring.limits import Limits
 from ppl_mixtures.estimators.fitted import FittedMixture
 from ppl_mixtures.families import Censored, Compositions, Counts, Family, Parameters, PositiveVectors, Prior
 from ppl_mixtures.families.beta_prime import BetaPrimeTotal
@@ -20,6 +21,7 @@ from ppl_mixtures.storage import Content, decode, encode, insist, read_tree
 from ppl_mixtures.tables import Columns
 
 MIXTURE_NAMES = ("NestedDirichletMixture", "InvertedBetaLiouvilleMixture", "DirichletTreeMultinomialMixture")
+FORMAT_1_DROPOUT = 1e-3
 
 Fitted = TypeVar("Fitted", bound=FittedMixture)
 
@@ -125,7 +127,10 @@ def restore_classifier(
 
 
 def from_format_1(content: Content) -> Content:
-    """Format 1 has one `prior` for all the sites, and the log of the scale. Its figures leave out units."""
+    """Format 1 has one `prior` for all the sites, and the log of the scale. Its figures leave out units.
+
+    The limits of its compositions are shares, and a chance of dropout of 0 stood for `FORMAT_1_DROPOUT`.
+    """
     parameters = {site: value for site, value in content["parameters"].items() if value is not None}
     prior = content["prior"] and Prior(**content["prior"])
     priors: dict[str, SitePrior] = {"concentration": prior.gamma if prior else FLAT}
@@ -136,6 +141,13 @@ def from_format_1(content: Content) -> Content:
             parameters["scale"] = np.exp(_numbers(parameters.pop("log_scale"), "log_scale"))
         priors |= BetaPrimeTotal.default_priors(prior, *content["log_total_moments"])
         content = content | {"units": parameters.pop("units")}
+    if "detection_limit" in content and "total_count" not in content:
+        limits = content["detection_limit"]
+        had_zeros, shares = ["lost" in parameters] * len(limits), None if "scale" in parameters else limits
+        content = content | {"limits": {"had_zeros": had_zeros, "shares": shares}}
+    if "lost" in parameters:
+        lost = _numbers(parameters["lost"], "lost")
+        parameters["lost"] = np.where(lost == 0, FORMAT_1_DROPOUT, lost)
     saved_priors = {site: _describe_prior(each) for site, each in priors.items()}
     return content | {"parameters": parameters, "priors": saved_priors, "units_are_learned": False}
 
@@ -149,9 +161,30 @@ def _read_family(mixture: Any, content: Content, parameters: Parameters) -> Fami
     base = Compositions(tree, priors)
     if issubclass(mixture.family_type, PositiveVectors):
         base = PositiveVectors(tree, priors, mixture.total_type, units=_numbers(content["units"], "units"))
-    limits = _numbers(content["detection_limit"], "detection_limit")
-    insist(limits.shape == (len(tree.leaves),), "it lacks a detection limit for each column")
-    return Censored(base, limits, learns_dropout="lost" in parameters)
+    return Censored(base, _read_limits(len(tree.leaves), content["detection_limit"], **content["limits"]))
+
+
+def _read_limits(
+    n_columns: int,
+    by_column: Any,
+    had_zeros: Any,
+    typical_total: Any = 1.0,
+    shares: Any = None,
+    table_checksum: Any = None,
+    table_limits: Any = None,
+) -> Limits:
+    by_column, total = _numbers(by_column, "detection_limit"), float(_numbers(typical_total, "typical_total"))
+    had_zeros = np.array(had_zeros, bool)
+    insist(by_column.shape == had_zeros.shape == (n_columns,), "it lacks a detection limit for each column")
+    if shares is not None:
+        shares = _numbers(shares, "detection_limit")
+        insist(shares.shape == by_column.shape, "it lacks a detection limit for each column")
+    if table_limits is not None:
+        insist(
+            (table_limits := _numbers(table_limits, "table_limits").ravel()) >= 0, "it has a negative limit"
+        )
+    insist(total > 0, "its typical_total is not positive")
+    return Limits(by_column, had_zeros, total, shares, table_checksum, table_limits)
 
 
 def _read_clustering(size: int, joins: Any = (), floors: Any = None, n_outliers: Any = 0.0) -> Clustering:

@@ -12,9 +12,11 @@ from ppl_mixtures.search.criteria import half_bic, message_length
 from ppl_mixtures.search.fit import Plan
 from ppl_mixtures.search.tree_search import MAX_COLUMNS
 from ppl_mixtures.tables import Table, match_tree
+from ppl_mixtures.tables.survey import Survey
 from ppl_mixtures.trees import Tree
 
 MAX_COMPONENTS = 1000
+TRACE_SHARE = 1e-3
 METHODS = ("variational", "em", "closed_form")
 CRITERIA = {"message_length": message_length, "bic": half_bic}
 
@@ -81,6 +83,11 @@ def with_first_tree(tree: object, table: Table) -> tuple[Table, Tree]:
             "tree='flat' or a tree of your own, or merge the rarest columns."
         )
     return table, Tree.flat(columns.names)
+
+
+def weak_prior(found: Survey) -> Prior:
+    """The default prior. A trace part needs huge concentrations beside it, so it lowers the rate."""
+    return Prior(rate=Prior().rate * float(np.clip(found.largest_share.min() / TRACE_SHARE, 1e-4, 1)))
 
 
 def read_prior(prior: Any) -> Prior | None:

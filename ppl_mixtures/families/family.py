@@ -90,7 +90,7 @@ class Family(ABC):
         seen = values > 0
         logs = np.log(np.where(seen, values, 1), dtype=float)
         if self.units is None:
-            logs -= logs.max(1, keepdims=True)
+            logs -= logs.max(1, keepdims=True, where=seen, initial=-750)
         logs = seen * (logs - weights @ (seen * logs) / (weights @ seen + 1e-300))
         order = np.argsort(keys := logs @ np.sqrt(weights @ logs**2 / weights.sum()))
         if np.diff(keys[order]).min(initial=1) > 1e-12:
@@ -123,6 +123,10 @@ class Family(ABC):
     def with_default_priors(self, values: Values, weights: Weights) -> Self:
         """The family with the priors that depend on the data placed by these rows."""
         return self
+
+    def resumed(self, parameters: Parameters) -> Parameters:
+        """A start for this family, from a fit of the same kind to another table."""
+        return parameters
 
     def fixed_values(self) -> dict[str, Any]:
         """What a saved fit must hold beside the tree, the priors and the parameters."""

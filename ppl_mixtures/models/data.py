@@ -2,11 +2,14 @@
 
 from typing import NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 
 from ppl_mixtures.arrays import AnyArray, is_traced
-from ppl_mixtures.distributions.parameters import as_numbers
+from ppl_mixtures.censoring.limits import Limits
+from ppl_mixtures.distributions.parameters import as_numbers, one_for_each
 from ppl_mixtures.tables import Columns, Table, read_counts, read_table, read_weights
+from ppl_mixtures.tables.survey import fit_limits, survey, with_limits
 from ppl_mixtures.trees import Tree
 
 
@@ -64,11 +67,34 @@ def read_data(
     return Data(rows, known_tree or Tree.flat(table.columns.names), len(rows), weights, table)
 
 
-def default_limits(x: AnyArray | None) -> np.ndarray | None:
-    """Each column's smallest positive value, if the rows are known to have zeros."""
-    if not isinstance(x, np.ndarray) or x.all():
+def cell_limits(detection_limit: object, data: Data, *, composition: bool) -> AnyArray | None:
+    """The limits in the units of the rows, of shape (leaves,) or (rows, leaves). None if they need none."""
+    table, columns = data.table, Columns(data.tree.leaves, named=True)
+    if table is None or is_traced(detection_limit):
+        if isinstance(limits := detection_limit, Limits):
+            if data.x is None:
+                return limits.of_typical_row
+            return (
+                limits.of_typical_row * jnp.nansum(data.x, 1, keepdims=True)
+                if limits.shares is not None
+                else limits.by_column
+            )
+        return (
+            None if limits is None else one_for_each("The model's `detection_limit`", limits, columns.names)
+        )
+    if isinstance(limits := detection_limit, Limits):
+        table = with_limits(limits, None, table, columns)
+    elif detection_limit is None and (table.values > 0).all():
         return None
-    return x.min(0, where=x > 0, initial=np.nanmax(x))
+    else:
+        limits, table = fit_limits(
+            detection_limit, table, survey(table, None), composition=composition, columns=columns
+        )
+    return (
+        limits.of_cells(table.values)
+        if limits.shares is not None or (table.values < 0).any()
+        else limits.by_column
+    )
 
 
 def _weights(sample_weight: object, n_rows: int, table: Table | None) -> AnyArray | None:

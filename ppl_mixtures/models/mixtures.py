@@ -5,6 +5,7 @@ rows are the site `x`, in the plate `row`.
 """
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from numbers import Integral
 from typing import Any
 
@@ -14,12 +15,12 @@ import numpyro
 from jaxtyping import Array
 from numpyro.distributions import Dirichlet, Distribution, LogNormal
 
-from ppl_mixtures.arrays import AnyArray
+from ppl_mixtures.arrays import AnyArray, namespace
 from ppl_mixtures.distributions import DirichletTree, DirichletTreeMultinomial, InvertedBetaLiouville, Mixture
 from ppl_mixtures.distributions.censored import ZeroCensored
 from ppl_mixtures.distributions.continuous import ContinuousFamily
 from ppl_mixtures.distributions.parameters import as_named_vector
-from ppl_mixtures.models.data import default_limits, read_data
+from ppl_mixtures.models.data import cell_limits, read_data
 from ppl_mixtures.trees import Tree
 
 Priors = Mapping[str, Distribution] | None
@@ -46,8 +47,8 @@ def nested_dirichlet_mixture(
         tree: A `Tree`, or anything that `Tree.of` takes. Flat by default.
         priors: Distributions by site name, each broadcast to its site. By default the weights are uniform
             and each concentration is LogNormal(2.5, 1.5).
-        detection_limit: The share of a row under which a part reads zero, as in `ZeroCensored`. If `x` has
-            zeros it is each column's smallest positive share by default; give it if `x` is traced.
+        detection_limit: The value under which a part reads zero, in the units of `x`, with the forms and the
+            default that it has in the estimators. Give it if `x` is traced and has zeros or NaN.
         lost: The chance that a branch is lost, as in `ZeroCensored`.
         sample_weight: How many rows each row counts as.
         subsample_size: Scores so many random rows at a time, for SVI.
@@ -58,11 +59,16 @@ def nested_dirichlet_mixture(
     >>> simulate(jax.random.key(0), tree="((a,b)L,c);", n_components=2, n_rows=100)["x"].shape
     (5, 100, 3)
     """
-    x, tree, n_rows, sample_weight, _ = read_data(x, tree, n_rows, sample_weight)
-    x = None if x is None else x / x.sum(1, keepdims=True)
+    x, tree, n_rows, sample_weight, _ = data = read_data(x, tree, n_rows, sample_weight, missing=True)
+    limits = cell_limits(detection_limit, data, composition=True)
+    if x is not None:
+        totals = namespace(x).nansum(x, 1, keepdims=True)
+        x, limits = x / totals, None if limits is None else limits / totals
     sites = _sample_parameters(n_components, tree, priors)
-    components = _censor(DirichletTree(sites["concentration"], tree), x, detection_limit, lost)
-    return observe(lambda _: Mixture(sites["weights"], components), x, n_rows, sample_weight, subsample_size)
+    mixture = partial(
+        _censored_mixture, sites["weights"], DirichletTree(sites["concentration"], tree), limits, lost
+    )
+    return observe(mixture, x, n_rows, sample_weight, subsample_size)
 
 
 def inverted_beta_liouville_mixture(
@@ -80,23 +86,29 @@ def inverted_beta_liouville_mixture(
 ) -> Array:
     """A mixture of Inverted Beta-Liouville laws for positive vectors. It returns the site `x`.
 
-    It takes the arguments of `nested_dirichlet_mixture`, but rows keep their totals, and `detection_limit` is
-    in the units of `x`. By default `alpha` and `beta` are LogNormal(2.5, 1), and `scale` is LogNormal(m, 2),
+    It takes the arguments of `nested_dirichlet_mixture`, but rows keep their totals. By default
+    `alpha` and `beta` are LogNormal(2.5, 1), and `scale` is LogNormal(m, 2),
     where m is the rows' mean log total, or 0 without `x`.
 
     Args:
         units: One for each part, so that `x / units` follows the plain law.
     """
-    x, tree, n_rows, sample_weight, _ = read_data(x, tree, n_rows, sample_weight)
+    x, tree, n_rows, sample_weight, _ = data = read_data(
+        x, tree, n_rows, sample_weight, zero_rows=True, missing=True
+    )
+    limits = cell_limits(detection_limit, data, composition=False)
     units = None if units is None else as_named_vector("The model's `units`", units, tree.leaves)
-    center = 0.0 if x is None else jnp.log((x * 1.0 if units is None else x / units).sum(1)).mean()
+    center = 0.0
+    if x is not None:
+        totals = jnp.nansum(x * 1.0 if units is None else x / units, 1)
+        center = jnp.log(jnp.where(totals > 0, totals, 1)).mean(where=totals > 0)
     total = {"alpha": LogNormal(2.5, 1.0), "beta": LogNormal(2.5, 1.0), "scale": LogNormal(center, 2.0)}
     sites = _sample_parameters(n_components, tree, priors, **total)
     law = InvertedBetaLiouville(
         sites["concentration"], sites["alpha"], sites["beta"], sites["scale"], tree, units
     )
-    components = _censor(law, x, detection_limit, lost)
-    return observe(lambda _: Mixture(sites["weights"], components), x, n_rows, sample_weight, subsample_size)
+    mixture = partial(_censored_mixture, sites["weights"], law, limits, lost)
+    return observe(mixture, x, n_rows, sample_weight, subsample_size)
 
 
 def dirichlet_tree_multinomial_mixture(
@@ -164,9 +176,14 @@ def sample_sites(
     return sites
 
 
-def _censor(law: ContinuousFamily, x: AnyArray | None, detection_limit: Any, lost: Any) -> Distribution:
-    limits = default_limits(x) if detection_limit is None else detection_limit
-    return law if limits is None else ZeroCensored(law, limits, lost)
+def _censored_mixture(
+    weights: Array, components: ContinuousFamily, limits: AnyArray | None, lost: Any, rows: Any
+) -> Mixture:
+    if limits is None:
+        return Mixture(weights, components)
+    if limits.ndim == 2:
+        limits = namespace(limits, rows).asarray(limits)[rows, None]
+    return Mixture(weights, ZeroCensored(components, limits, lost))
 
 
 def observe(

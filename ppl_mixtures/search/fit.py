@@ -22,7 +22,6 @@ from ppl_mixtures.search.clusters.fit import (
     only_shape_is_left,
 )
 from ppl_mixtures.search.clusters.outliers import find_floors
-from ppl_mixtures.search.dropout import choose_dropout
 from ppl_mixtures.search.moves import AMPLE_ROWS, anneal, choose_size, from_k_means, keep_size, try_sizes
 from ppl_mixtures.search.published import split_while_halves_survive
 from ppl_mixtures.search.rare import add_rare_clusters
@@ -99,7 +98,6 @@ def run_to_convergence(
     search: Search, plan: Plan, rows: Rows, start: Parameters, clustering: Clustering
 ) -> Outcome:
     """The final run, after which the heaviest component comes first."""
-    start = choose_dropout(search, rows, start, plan.max_steps)
     settings = {"tolerance": plan.tolerance, "max_steps": plan.max_steps, "on_step": search.on_step}
     if plan.method == "closed_form":
         posterior, history, converged = fit_variational(rows, start, order=plan.order, **settings)  # type: ignore

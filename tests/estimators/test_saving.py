@@ -54,7 +54,15 @@ def test_files_of_every_released_format_open(path):
     expected = pd.read_csv(path.with_suffix(".csv"))
     loaded, x = ppm.load(path), expected.drop(columns=["label", "score"])
     np.testing.assert_array_equal(loaded.predict(x), expected["label"])
-    np.testing.assert_allclose(loaded.score_samples(x), expected["score"], rtol=1e-9)
+    if "lost" not in loaded.result_.parameters:
+        np.testing.assert_allclose(loaded.score_samples(x), expected["score"], rtol=1e-9)
+        return
+    # Where format 1 stored 0, it gave a zero a dropout chance of 0.001, and charged no other row for it.
+    stored = np.array(json.loads(path.read_text())["parameters"]["lost"])
+    np.testing.assert_array_equal(loaded.lost_, np.where(stored == 0, 1e-3, stored))
+    change = loaded.score_samples(x) - expected["score"] - 4 * np.log1p(-1e-3)
+    np.testing.assert_allclose(change[x.all(axis=1)], 0, atol=1e-9)
+    np.testing.assert_allclose(change, 0, atol=0.05)
 
 
 def changed(text, **changes):

@@ -81,7 +81,6 @@ def with_cell(table, value):
     [
         (lambda t: with_cell(t, -999), "(?s)(?=.*-999)(?=.*row 17)(?=.*'clay')"),
         (lambda t: with_cell(t, np.inf), "(?s)(?=.*inf)(?=.*row 17)(?=.*'clay')"),
-        (lambda t: with_cell(t, np.nan), "(?s)(?=.*row 17)(?=.*'clay')"),
         (lambda t: t.assign(site="north"), "'site'"),
         (lambda t: read_back(t, decimal=","), "decimal"),
         (lambda t: t.mul(t.index != 17, axis=0), "(?i)row 17"),

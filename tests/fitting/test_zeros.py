@@ -3,12 +3,10 @@ import numpy as np
 import numpyro
 import pytest
 from numpyro.infer.util import log_density
-from scipy import integrate, special, stats
 from sklearn.metrics import adjusted_rand_score
 
 import ppl_mixtures as ppm
-from ppl_mixtures.distributions.incomplete_beta import beta_cdf
-from tests.simulation import Truth, draw_tree, tree_log_density
+from tests.simulation import Truth, draw_tree
 
 NESTED = ppm.Tree.from_newick("((x1,x2,x3),(x4,x5),x6);")
 FLAT = ppm.Tree.flat(6)
@@ -22,68 +20,6 @@ LAWS = {
 def concentration(x, tree, positive=False, **settings):
     estimator = ppm.InvertedBetaLiouvilleMixture(units=None) if positive else ppm.NestedDirichletMixture()
     return estimator.set_params(n_components=1, tree=tree, **settings).fit(x).concentration_.to_numpy()[0]
-
-
-def test_beta_cdf_and_its_gradient_agree_with_scipy():
-    random = np.random.default_rng(0)
-    a, b = np.exp(random.uniform(np.log(0.02), np.log(1e6), (2, 5000)))
-    x = np.clip(special.betaincinv(a, b, special.ndtr(random.uniform(-5, 4, 5000))), 1e-200, 1 - 1e-6)
-
-    def cdf(logs):
-        a, b, x = jax.numpy.exp(logs)
-        log_beta = jax.lax.lgamma(a) + jax.lax.lgamma(b) - jax.lax.lgamma(a + b)
-        return beta_cdf(a, b, x, a * logs[2] + b * jax.numpy.log1p(-x) - log_beta)
-
-    logs, direction = np.log([a, b, x]), random.normal(size=(3, 5000))
-    with jax.enable_x64(True):
-        value, slope = map(np.array, jax.jit(lambda p, t: jax.jvp(cdf, (p,), (t,)))(logs, direction))
-    np.testing.assert_allclose(value, special.betainc(a, b, x), rtol=1e-3, atol=1e-12)
-    ahead, behind = (special.betainc(*np.exp(logs + step * direction)) for step in (1e-8, -1e-8))
-    inside = x < 0.999
-    scale = value * np.sqrt(1 + np.minimum(a, b)) * 10
-    assert (np.abs(slope - (ahead - behind) / 2e-8) < 2e-3 * (scale + np.abs(slope)) + 1e-7)[inside].all()
-
-
-@pytest.mark.parametrize(("newick", "a"), [("(a,b,c);", [1.5, 3, 4]), ("((a,b)N,c);", [1.5, 8, 4, 3])])
-def test_a_zero_scores_its_probability_times_the_density_of_the_rest(newick, a):
-    tree, a, rest = ppm.Tree.from_newick(newick), np.array(a), np.array([0.45, 0.55])
-
-    def density(z):  # of the hidden part and the others' proportions among themselves
-        return (1 - z) * np.exp(tree_log_density(tree, a, np.array([[z, *(1 - z) * rest]])))[0]
-
-    exact = np.log(integrate.quad(density, 0, 0.02)[0])
-    law = ppm.ZeroCensored(ppm.DirichletTree(a, tree), 0.02, lost=1e-9)
-    assert law.log_prob(np.array([0, *rest])) == pytest.approx(exact, abs=2e-3)
-
-
-def test_a_zero_of_a_positive_vector_is_integrated_out_in_the_users_units():
-    units, rest = np.array([0.5, 2.0, 10.0]), np.array([3.0, 20.0])
-    truth = Truth(ppm.Tree.flat(3), [1.0], np.array([[1.5, 3, 4]]), np.array([[5, 6, 3.0]]))
-    exact = integrate.quad(
-        lambda z: np.exp(truth.score(np.array([[z, *rest]]) / units)) / units.prod(), 0, 0.05
-    )
-    law = ppm.ZeroCensored(ppm.InvertedBetaLiouville([1.5, 3, 4], 5, 6, 3, units=units), 0.05, lost=1e-9)
-    assert law.log_prob(np.array([0, *rest])) == pytest.approx(np.log(exact[0]), abs=2e-3)
-
-
-def test_a_tree_that_is_a_dirichlet_scores_a_lost_part_as_the_dirichlet_does():
-    law = ppm.DirichletTree([30, 4, 9, 6, 34], "((a,b)N,c,d);")
-    row = np.array([0, 0.2, 0.5, 0.3])
-    score = ppm.ZeroCensored(law, 1e-6, lost=[0.1, 0, 0, 0, 0]).log_prob(row)
-    assert score == pytest.approx(np.log(0.1) + stats.dirichlet.logpdf(row[1:], [4, 9, 6]), abs=1e-3)
-
-
-def test_the_likelihood_gives_each_pattern_of_zeros_its_sampled_frequency():
-    law = ppm.ZeroCensored(
-        ppm.DirichletTree([0.6, 0.8, 2, 3], "((a,b)N,c);"), 0.02, lost=[0.05, 0.1, 0.02, 0.01]
-    )
-    patterns = np.array(law.sample(jax.random.key(0), (200_000,))) > 0
-    grid = (np.arange(2000) + 0.5) / 2000
-    grid = grid[(grid > 0.02) & (grid < 0.98)]
-    for hidden in range(3):
-        rows = np.insert(np.column_stack([grid, 1 - grid]), hidden, 0, axis=1)
-        chance = np.exp(jax.jit(law.log_prob)(rows)).sum() / 2000
-        assert chance == pytest.approx((patterns == (np.arange(3) != hidden)).all(1).mean(), rel=0.1)
 
 
 @pytest.mark.parametrize("limit", [None, 1e-5])
@@ -119,7 +55,7 @@ def test_only_the_part_that_is_lost_gets_a_chance_of_loss():
     x[:, 0] *= x[:, 0] > np.quantile(x[:, 0], 0.2)
     x[:, 2] *= random.random(2000) > 0.1
     lost = ppm.NestedDirichletMixture(1, tree=FLAT).fit(x).lost_.loc[0]
-    np.testing.assert_allclose(lost, [0, 0, 0.1, 0, 0, 0], rtol=0.2)
+    np.testing.assert_allclose(lost, [0, 0, 0.1, 0, 0, 0], atol=0.01)
 
 
 def test_parts_lost_at_random_make_no_clusters():

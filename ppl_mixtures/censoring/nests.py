@@ -1,0 +1,87 @@
+"""Carries a mass that is partly hidden through a nest, from the rate of its children to that of its parent.
+
+The children make the nest's mass a `Gamma(total)` at their own rate, and it should be a `Gamma(a)` at the
+parent's, which is `ratio` times theirs. To reweigh it, the mass is taken to be a Gamma with the right mean
+and variance. That is accurate because its measured part keeps it away from zero.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from ppl_mixtures.censoring.gamma import deviance, log_peak, peak_slope
+
+LARGEST_GAIN = 2.0
+"""With good rates the mass hardly moves. Otherwise its variance is cut so that the move gains about this
+much, because the Gamma's far tail cannot be trusted. With no variance, the result would be a lower bound."""
+
+
+class Nest(NamedTuple):
+    """Some nests as their children see them, or the derivatives in these fields."""
+
+    mass: np.ndarray
+    variance: np.ndarray
+    a: np.ndarray
+    total: np.ndarray
+    log_ratio: np.ndarray
+
+
+class Reweighed(NamedTuple):
+    """The moments of a nest's mass at its parent's rate."""
+
+    mean: np.ndarray
+    variance: np.ndarray
+    log_factor: Callable[[], np.ndarray]
+    """What reweighing does to the row's log density, less `log_peak(a) - log_peak(total)`."""
+    pullback: Callable[..., Nest]
+    """Takes the derivatives in the mean and the variance and, if it was used, in the log factor."""
+
+
+def reweigh(nest: Nest, largest_gain: float) -> Reweighed:
+    """The Gamma's shape is also kept large enough to leave a proper distribution."""
+    mass, _, a, total, log_ratio = nest
+    ratio, power = np.exp(log_ratio), a - total
+    shift, matched = (ratio - 1) * mass - power, 1 / (nest.variance / mass / mass + 1e-30)
+    for_rate, for_gain = (1 - ratio / 2) * mass, shift * shift / (2 * largest_gain) - power
+    shape = np.maximum(np.maximum(matched, total - a / 2), np.maximum(for_rate, for_gain))
+    new_shape = np.maximum(shape + power, a / 2)
+    new_rate = np.maximum(new_shape + shift, ratio * mass / 2)
+    mean = ratio * mass * new_shape / new_rate
+    variance = mean * mean / new_shape
+
+    def stretch() -> np.ndarray:
+        """`log(new_rate / new_shape)`, to full precision."""
+        change = shift / new_shape
+        return np.where(change < -0.5, np.log(new_rate / new_shape), np.log1p(np.maximum(change, -0.5)))
+
+    def log_factor() -> np.ndarray:
+        log_mass = np.log(mass)
+        at_mean = deviance(total, log_mass) - deviance(a, log_ratio + log_mass)
+        return at_mean + log_peak(shape) - log_peak(new_shape) + shift - new_shape * stretch()
+
+    def pullback(of_mean: np.ndarray, of_variance: np.ndarray, weight: np.ndarray | None = None) -> Nest:
+        of_log_variance = of_variance * variance
+        of_log_mean = of_mean * mean + 2 * of_log_variance
+        of_power = (of_log_mean - of_log_variance) / new_shape
+        of_shape = (of_log_mean * shift / new_rate - of_log_variance) / new_shape
+        of_log_ratio = of_log_mean * (1 - ratio * mass / new_rate)
+        of_log_mass = of_log_ratio + of_log_mean * mass / new_rate
+        of_a, of_total = of_power, -of_power
+        if weight is not None:
+            mean_log = -peak_slope(new_shape) - stretch()
+            of_shape += weight * (mean_log + peak_slope(shape) + shift / new_rate)
+            of_log_ratio += weight * (a - mean)
+            of_log_mass += weight * (power - mean * (1 - 1 / ratio))
+            of_a = of_a + weight * (mean_log + np.log(ratio * mass / a))
+            of_total -= weight * (mean_log + np.log(mass / total))
+
+        by_moments, by_rate, by_gain = (of_shape * (shape == each) for each in (matched, for_rate, for_gain))
+        by_total, of_shift = of_shape - by_moments - by_rate - by_gain, by_gain * shift / largest_gain
+        of_spread = -by_moments * (shape / mass) ** 2
+        of_log_mass += by_rate * shape - 2 * of_spread * nest.variance + of_shift * (shift + power)
+        of_log_ratio += (of_shift - by_rate / 2) * ratio * mass
+        of_a, of_total = of_a - by_total / 2 - of_shift - by_gain, of_total + by_total + of_shift + by_gain
+        return Nest(of_log_mass / mass, of_spread, of_a, of_total, of_log_ratio)
+
+    return Reweighed(mean, variance, log_factor, pullback)

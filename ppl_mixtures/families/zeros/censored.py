@@ -1,0 +1,215 @@
+"""A continuous family as an instrument reads it. Rows without gaps cost no more than in the family itself."""
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from numpyro.distributions import Distribution
+
+from ppl_mixtures.blocks.priors import GammaPrior, SitePrior
+from ppl_mixtures.censoring.cells import log_jacobian, measured_and_limits
+from ppl_mixtures.censoring.likelihood import CensoredRows
+from ppl_mixtures.censoring.limits import Cells, Limits, measured
+from ppl_mixtures.censoring.total import TotalDensity
+from ppl_mixtures.distributions.censored import ZeroCensored
+from ppl_mixtures.families.continuous import Compositions, Dense, PositiveVectors
+from ppl_mixtures.families.factor import (
+    Factor,
+    Parameters,
+    Responsibilities,
+    Score,
+    Statistics,
+    Sums,
+    concatenate,
+    take,
+)
+from ppl_mixtures.families.family import Family, Points, Weights
+from ppl_mixtures.families.total import Total
+from ppl_mixtures.families.zeros.dropout import Dropout
+from ppl_mixtures.families.zeros.stand_ins import stand_ins
+from ppl_mixtures.parallel.chunks import Positions, row_slices, rows_per_chunk, slices
+from ppl_mixtures.trees import Tree
+
+CHUNK_GAPS = 12_000
+"""About the most cells of one chunk that were not measured."""
+KEPT_GAPS = 250_000
+"""With more such cells times components, a chunk's gradient is found by scoring it again, to bound memory."""
+UNSEEN_DROPOUT = 1e-10
+"""The chance of dropout in a fit that met no zero. It changes no score of a row without one."""
+
+
+@dataclass(frozen=True, eq=False)
+class Censored(Family):
+    """The rows may hold NaN, 0, and minus a cell's own limit, as `censoring.limits` describes."""
+
+    base: Compositions
+    limits: Limits
+
+    @property
+    def tree(self) -> Tree:  # type: ignore[override]
+        return self.base.tree
+
+    @property
+    def priors(self) -> Mapping[str, SitePrior]:  # type: ignore[override]
+        return self.base.priors
+
+    @property
+    def units(self) -> np.ndarray | None:  # type: ignore[override]
+        return self.base.units
+
+    @property
+    def tree_prior(self) -> GammaPrior:
+        return self.base.tree_prior
+
+    @property
+    def uncensored(self) -> Compositions:
+        return self.base
+
+    @cached_property
+    def factors(self) -> tuple[Factor, ...]:  # type: ignore[override]
+        if not self.limits.had_zeros.any():
+            return self.base.factors
+        return *self.base.factors, Dropout.of(self.tree.layout, self.limits.had_zeros)
+
+    def replace(self, **changes: Any) -> Self:
+        return dataclasses.replace(self, base=self.base.replace(**changes))
+
+    def with_default_priors(self, values: Cells, weights: Weights) -> Self:
+        return self.replace(priors=self.base.with_default_priors(self.complete(values), weights).priors)
+
+    def resumed(self, parameters: Parameters) -> Parameters:
+        """The last table may have had its zeros in other columns, or none."""
+        start = {site: value for site, value in parameters.items() if site != "lost"}
+        if isinstance(dropout := self.factors[-1], Dropout):
+            last = parameters.get("lost", 0 * start["concentration"])
+            start["lost"] = np.where(dropout.learned & (last > 0), last, dropout.first)
+        return start
+
+    def fixed_values(self) -> dict[str, Any]:
+        limits = asdict(self.limits)
+        return self.base.fixed_values() | {"detection_limit": limits.pop("by_column"), "limits": limits}
+
+    def standardize(self, values: Cells) -> Dense:
+        return self.base.standardize(measured(values))
+
+    def coordinates(self, statistics: Statistics, weights: Weights) -> Points:
+        return self.base.coordinates(statistics, weights)
+
+    def components(self, parameters: Parameters) -> Distribution:
+        return self.base.components(parameters)
+
+    def observed_components(self, parameters: Parameters, values: Cells | None = None) -> Distribution:
+        if values is not None and "lost" not in parameters and (values > 0).all():
+            return self.components(parameters)
+        limits = self.limits.of_typical_row
+        if values is not None:
+            limits = (self.limits.of_cells(values) / self._sizes(values))[:, None]
+        return ZeroCensored(self.components(parameters), limits, parameters.get("lost", UNSEEN_DROPOUT))
+
+    def observations(self, values: Cells) -> np.ndarray:
+        return np.maximum(values, 0) / self._sizes(values)
+
+    def chunks(self, values: Cells) -> list[Positions]:
+        runs = [run for run in row_slices(values) if not values[run].min() > 0]
+        if not runs:
+            return self.base.chunks(values)
+        rows = np.concatenate([run.start + np.flatnonzero(~(values[run] > 0).all(1)) for run in runs])
+        complete, size = np.delete(np.arange(len(values)), rows), rows_per_chunk(len(self.tree.parents))
+        n_gaps = (~(values[rows[:: len(rows) // 1000 + 1]] > 0)).sum(1).mean()
+        n_chunks = int(len(rows) * max(n_gaps / CHUNK_GAPS, 1 / size)) + 1
+        # Rows with like sums can share the nodes of a quadrature.
+        totals = np.concatenate([measured(values[rows[run]]).sum(1) for run in slices(len(rows), size)])
+        by_total = np.array_split(rows[np.argsort(totals, kind="stable")], min(n_chunks, len(rows)))
+        return [*(complete[run] for run in slices(len(complete), size)), *by_total]
+
+    def statistics(self, values: Cells) -> Statistics:
+        if values.min() > 0:
+            return self.base.statistics(values)
+        x, limits = self.measured_and_limits(values)
+        units = 1 if self.units is None else self.units
+        return {
+            "gaps": CensoredRows(self.tree.layout, x / units, limits / units),
+            "n_gaps": int((x == 0).sum()),
+            "log_base": log_jacobian(x, composition=self.units is None),
+        }
+
+    def measured_and_limits(self, values: Cells) -> tuple[Dense, Dense]:
+        """The rows with 0 in each gap, and each gap's limit, which is infinite if the cell is missing."""
+        cells = np.maximum(values, 0, dtype=float)
+        return measured_and_limits(cells, self.limits.of_cells(values), composition=self.units is None)
+
+    def score(self, parameters: Parameters, statistics: Statistics) -> Score:
+        if "gaps" not in statistics:
+            return super().score(parameters, statistics)
+        rows, n_components = statistics["gaps"], len(parameters["weights"])
+        groups = list(slices(n_components, max(1, KEPT_GAPS // statistics["n_gaps"])))
+        if len(groups) == 1:
+            return self._score_gaps(parameters, rows)
+
+        def accumulate(weights: Responsibilities) -> Sums:
+            sums = [
+                self._score_gaps(take(parameters, each), rows).accumulate(weights[each]) for each in groups
+            ]
+            return concatenate(*sums)
+
+        kernels = [self._score_gaps(take(parameters, each), rows).kernel for each in groups]
+        return Score(np.vstack(kernels), np.zeros(n_components), accumulate)
+
+    def complete(
+        self,
+        values: Cells,
+        parameters: Parameters | None = None,
+        responsibilities: Responsibilities | None = None,
+    ) -> Dense:
+        if values.min() > 0:
+            return values
+        labels = np.zeros(len(values), int) if responsibilities is None else responsibilities.argmax(0)
+        return stand_ins(values, self.limits.of_cells(values), labels, composition=self.units is None)
+
+    def total_density(self, parameters: Parameters) -> TotalDensity | None:
+        """The density of the components' log totals, for nodes of shape (nodes, components, rows)."""
+        if (total := self._total) is None:
+            return None
+
+        def log_density(nodes: np.ndarray) -> np.ndarray:
+            kernel, constant, _ = total.score(parameters, {"log_total": np.hstack(nodes)})
+            return _as_nodes(kernel + constant[:, None], len(nodes))
+
+        return TotalDensity(
+            log_density,
+            lambda nodes: _as_nodes(total.log_density_slope(parameters, np.hstack(nodes)), len(nodes)),
+        )
+
+    @property
+    def _total(self) -> Total | None:
+        return self.base.total if isinstance(self.base, PositiveVectors) else None
+
+    def _sizes(self, values: Cells) -> np.ndarray:
+        """What rows are divided by to be values of a distribution."""
+        return measured(values).sum(1, keepdims=True) if self.units is None else np.ones(1)
+
+    def _score_gaps(self, parameters: Parameters, rows: CensoredRows) -> Score:
+        """By Fisher's identity, the gradient gives the sums that are expected of the complete rows."""
+        a = parameters["concentration"]
+        log_density, gradient = rows.score(
+            a, parameters.get("lost", UNSEEN_DROPOUT), self.total_density(parameters)
+        )
+
+        def accumulate(weights: Responsibilities) -> Sums:
+            of_a, of_lost, nodes = gradient(weights)
+            sums = {"log_shares": of_a + weights.sum(1)[:, None] * self.base.direction.blocks.mean_log(a)}
+            if "lost" in parameters:
+                sums["lost"] = of_lost
+            if self._total is not None and nodes is not None:
+                of_total = self._total.score(parameters, {"log_total": np.hstack(nodes.log_total)})
+                sums |= of_total.accumulate(np.hstack(nodes.weight))
+            return sums
+
+        return Score(log_density, np.zeros(len(a)), accumulate)
+
+
+def _as_nodes(values: np.ndarray, n_nodes: int) -> np.ndarray:
+    return values.reshape(len(values), n_nodes, -1).swapaxes(0, 1)

@@ -1,0 +1,107 @@
+"""The chance `lost` that a branch reads zero whatever its size: a stray zero, or a true absence."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from jaxtyping import Bool, Float
+from scipy.special import betaln, expit, logit
+
+from ppl_mixtures.arrays import namespace
+from ppl_mixtures.blocks.lengths import LATTICE
+from ppl_mixtures.blocks.newton import PerComponent
+from ppl_mixtures.families.factor import Factor, Parameters, Responsibilities, Score, Statistics, Sums
+from ppl_mixtures.families.reparameterization import LogOffsets
+from ppl_mixtures.trees import Layout
+
+SHAPES, SCALE = (0.1, 2.0), 0.02
+"""The beta prime prior on the odds of dropout. It keeps the chance near zero unless the rows ask for more,
+and then costs them only two dropouts."""
+FIRST = 0.01
+FLOOR = 1e-4
+"""The chance on a column that had no zero, so that a later one cannot decide a row's component."""
+
+
+@dataclass(frozen=True, eq=False)
+class Dropout(Factor):
+    """It is learned on the branches whose leaves all had zeros. Its sums are its gradient in the logits."""
+
+    sites = ("lost",)
+    learned: Bool[np.ndarray, " branches"]
+    first: Float[np.ndarray, " branches"]
+    """The chances at the start, which the branches that are not learned keep."""
+
+    @classmethod
+    def of(cls, layout: Layout, had_zeros: Bool[np.ndarray, " leaves"]) -> Self:
+        learned = layout.branch_sums(1.0 - had_zeros) == 0
+        return cls(learned, np.where(learned, FIRST, FLOOR * (np.arange(len(learned)) < layout.n_leaves)))
+
+    def score(self, parameters: Parameters, statistics: Statistics) -> Score:
+        """For rows without gaps, in which no branch dropped out."""
+        lost = parameters["lost"]
+        return Score(
+            0.0,
+            namespace(lost).log1p(-lost).sum(1),
+            lambda weights: {"lost": -weights.sum(1)[:, None] * lost},
+        )
+
+    def start(
+        self, statistics: Statistics, weights: Responsibilities, like: Parameters | None = None
+    ) -> Parameters:
+        return {"lost": np.tile(self.first, (len(weights), 1))}
+
+    def likelihood_gradient(self, parameters: Parameters, sums: Sums) -> Parameters:
+        return {"lost": sums["lost"]}
+
+    def gradient(self, parameters: Parameters, sums: Sums) -> np.ndarray:
+        of_prior = SHAPES[0] - sum(SHAPES) * _against_scale(parameters["lost"][:, self.learned])
+        return (sums["lost"][:, self.learned] + of_prior).ravel()
+
+    def m_step(self, parameters: Parameters, sums: Sums, step_size: float = 1.0) -> Parameters:
+        """The expected dropouts over the rows, with the prior's pseudo-counts at the current chance."""
+        lost = parameters["lost"][:, self.learned]
+        step = step_size * self.gradient(parameters, sums).reshape(lost.shape) / self._n_trials(lost, sums)
+        return self._with(np.clip(lost + step, lost / 100, (9 + lost) / 10))
+
+    def log_prior(self, parameters: Parameters) -> float:
+        return self._log_prior(parameters["lost"][:, self.learned]).sum()
+
+    def parameter_lengths(self, parameters: Parameters, sums: Sums) -> PerComponent:
+        lost = parameters["lost"][:, self.learned]
+        information = self._n_trials(lost, sums) * lost * (1 - lost)
+        return (np.log(information) / 2 - self._log_prior(lost) + LATTICE).sum(1)
+
+    def n_parameters(self, parameters: Parameters) -> int:
+        return len(parameters["weights"]) * int(self.learned.sum())
+
+    def to_vector(self, parameters: Parameters) -> np.ndarray:
+        return logit(parameters["lost"][:, self.learned]).ravel()
+
+    def from_vector(self, vector: np.ndarray, like: Parameters) -> Parameters:
+        return self._with(expit(vector.clip(-30, 30)).reshape(len(like["weights"]), -1))
+
+    def reparameterization(
+        self, mode: Parameters, statistics: Statistics, weights: Responsibilities
+    ) -> LogOffsets:
+        """The posterior holds the chances of dropout at their fitted values."""
+        return LogOffsets({})
+
+    def quantities(self, parameters: Parameters) -> dict[str, np.ndarray]:
+        return {}
+
+    def _with(self, learned: np.ndarray) -> Parameters:
+        lost = np.tile(self.first, (len(learned), 1))
+        lost[:, self.learned] = learned
+        return {"lost": lost}
+
+    def _n_trials(self, lost: np.ndarray, sums: Sums) -> np.ndarray:
+        return sums["n"][:, None] + sum(SHAPES) * _against_scale(lost) / lost
+
+    def _log_prior(self, lost: np.ndarray) -> np.ndarray:
+        log_odds = logit(lost) - np.log(SCALE)
+        return SHAPES[0] * log_odds - sum(SHAPES) * np.logaddexp(0, log_odds) - betaln(*SHAPES)
+
+
+def _against_scale(lost: np.ndarray) -> np.ndarray:
+    """`odds / (odds + SCALE)`, which under the prior is a Beta."""
+    return lost / (lost + SCALE * (1 - lost))

@@ -1,0 +1,129 @@
+"""What a fit takes from one look at the whole table: its zeros, missing cells and detection limits."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from ppl_mixtures.censoring.limits import Limits, checksum, measured, with_own_limits
+from ppl_mixtures.exceptions import warn_about_table
+from ppl_mixtures.parallel.chunks import row_slices
+from ppl_mixtures.parallel.threads import in_threads
+from ppl_mixtures.tables.arguments import read_limits
+from ppl_mixtures.tables.table import Columns, Table
+
+PerColumn = Float[np.ndarray, " columns"]
+
+CLEARLY_HIGHER = 0.02
+"""The mean log factor by which limits in the table's units must beat limits that are shares."""
+
+
+class Survey(NamedTuple):
+    """Figures for the rows that have weight. A share is of the row's measured sum."""
+
+    n_zeros: Int[np.ndarray, " columns"]
+    n_missing: int
+    log_totals: float
+    """The sum, over the zeros, of the log of their row's measured sum."""
+    smallest: PerColumn
+    """The smallest positive value."""
+    smallest_share: PerColumn
+    largest_share: PerColumn
+
+
+def survey(table: Table, weights: np.ndarray | None) -> Survey:
+    """Reads the table once."""
+
+    def of_rows(rows: slice) -> Survey:
+        x = table.values[rows] if weights is None else table.values[rows][weights[rows] > 0]
+        columns = np.array(x.T, float, order="C")
+        smallest = columns.min(1, initial=np.inf)
+        if (smallest > 0).all():
+            columns /= columns.sum(0)
+            extremes = columns.min(1, initial=np.inf), columns.max(1, initial=0)
+            return Survey(np.zeros(len(columns), int), 0, 0.0, smallest, *extremes)
+        zero, seen, totals = columns == 0, columns > 0, np.nansum(columns, 0)
+        shares = measured(columns) / (totals := np.where(totals > 0, totals, 1))
+        lowest = (each.min(1, initial=np.inf, where=seen) for each in (columns, shares))
+        return Survey(
+            zero.sum(1), np.isnan(columns).sum(), zero.sum(0) @ np.log(totals), *lowest, shares.max(1)
+        )
+
+    found = zip(*in_threads(of_rows, list(row_slices(table.values))), strict=True)
+    reductions = np.sum, np.sum, np.sum, np.min, np.min, np.max
+    return Survey(
+        *(join(table.sharding.gather(join(each, 0)), 0) for join, each in zip(reductions, found, strict=True))
+    )
+
+
+def fit_limits(
+    detection_limit: object, table: Table, found: Survey, *, composition: bool, columns: Columns | None = None
+) -> tuple[Limits, Table]:
+    """The limits of a table that is to be fitted, and the table with the limits that differ by cell in it.
+
+    A column without a limit takes its smallest positive value. Compositions that have no limits at all take
+    each column's smallest share, unless their zeros plainly follow the rows' sums.
+    """
+    values, total = table.values, 1.0
+    sample = values[:: len(values) // 10_000 + 1]
+    if composition:
+        total = float(np.median(table.sharding.gather(np.median(np.nansum(sample, 1, float)))))
+    limits = Limits(_finite(found.smallest), found.n_zeros > 0, total)
+    if (stated := read_limits(detection_limit, table, columns)) is None:
+        shares = _finite(found.smallest_share)
+        gain = found.n_zeros @ np.log(limits.by_column / shares) - found.log_totals
+        if composition and gain <= CLEARLY_HIGHER * found.n_zeros.sum():
+            limits = replace(
+                limits, by_column=shares * total, shares=_of_the_rest(shares, sample == 0, table)
+            )
+        return limits, table
+
+    setting = read_limits(detection_limit, replace(table, limits=None), columns)
+    by_column = setting if setting is not None and setting.ndim == 1 else np.full(values.shape[1], np.nan)
+    if stated.ndim == 2:
+        of_zeros = np.ma.median(np.ma.masked_where((values != 0) | np.isnan(stated), stated), 0).filled(
+            np.nan
+        )
+        by_column = np.where(by_column > 0, by_column, of_zeros)
+        table = replace(table, values=with_own_limits(values, stated))
+    if composition and (too_high := np.flatnonzero(by_column >= total)).size:
+        raise ValueError(
+            f"detection_limit is {by_column[too_high[0]]:g} for "
+            f"{(columns or table.columns).describe(too_high[0])}, but a row of X adds up to only about "
+            f"{total:g}; give the limit in the units of X."
+        )
+    limits = replace(limits, by_column=np.where(by_column > 0, by_column, limits.by_column))
+    if setting is not None and setting.ndim == 2:
+        limits = replace(
+            limits, table_checksum=checksum(values), table_limits=np.abs(table.values[values == 0])
+        )
+    return limits, table
+
+
+def with_limits(
+    limits: Limits, detection_limit: object, table: Table, columns: Columns | None = None
+) -> Table:
+    """New rows with the limits that they state, that are given, or that they had when they were fitted."""
+    values, stated = table.values, read_limits(detection_limit, table, columns)
+    if detection_limit is None and limits.table_limits is not None:
+        if checksum(values) == limits.table_checksum and (values == 0).sum() == len(limits.table_limits):
+            stated = np.full(values.shape, np.nan)
+            stated[values == 0] = limits.table_limits
+        elif ((values == 0) & (True if stated is None else np.isnan(stated))).any():
+            warn_about_table(
+                "The fit had a detection limit for each cell, but these rows have zeros without one, which "
+                "get their column's median limit. Pass their `detection_limit`, or write them as '<0.05'."
+            )
+    return table if stated is None else replace(table, values=with_own_limits(values, stated))
+
+
+def _of_the_rest(shares: PerColumn, zero: np.ndarray, table: Table) -> PerColumn:
+    """Limits that are shares of whole rows, as shares of what is measured in the rows where they apply."""
+    hidden, count = table.sharding.total([(zero @ shares) @ zero, zero.sum(0)])
+    return shares / np.maximum(1 - hidden / np.maximum(count, 1), 0.2)
+
+
+def _finite(smallest: PerColumn) -> PerColumn:
+    """A column with no positive value, as a rare part may be in one fold, takes the lowest of all."""
+    return np.where(smallest < np.inf, smallest, smallest.min())
