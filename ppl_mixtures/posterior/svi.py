@@ -1,16 +1,18 @@
-"""Stochastic variational inference on the NumPyro model, with the mean-field guide."""
+"""Stochastic variational inference on the NumPyro model, with the family of `models.mean_field_guide`."""
 
-import functools
 from collections.abc import Callable
+from functools import partial
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
-from numpyro.infer import Trace_ELBO
+from numpyro.distributions import Dirichlet, Gamma
+from numpyro.infer.util import log_density
+from scipy.special import gammaincinv
 
 from ppl_mixtures.families import Parameters
-from ppl_mixtures.models import mean_field_guide
+from ppl_mixtures.families.reparameterization import Sites
 from ppl_mixtures.posterior.gaussian import Gaussian
 from ppl_mixtures.posterior.mean_field import gamma_draws
 from ppl_mixtures.posterior.mixture import Draws, MixturePosterior
@@ -45,36 +47,28 @@ def optimize(
     The means move along the posterior's own axes. That changes no optimum, but plain steps would crawl as the
     closed forms do, and stay near any start.
     """
-    model, size, n = conditioned_model(posterior), len(gaussian.mean), posterior.state.sums["n"]
+    size, n = len(gaussian.mean), posterior.state.sums["n"]
     # The first shapes are of the right order, and no more.
-    shapes = {site: ((1 + posterior.mode[site]).T * n).T for each in posterior.factors for site in each.sites}
-    shapes["weights"] = np.array(n.sum())
-    ends = np.cumsum([value.size for value in shapes.values()])
+    first = {site: ((1 + posterior.mode[site]).T * n).T for each in posterior.factors for site in each.sites}
+    first["weights"] = np.array(n.sum())
+    cuts = np.cumsum([value.size for value in first.values()])[:-1]
+    bound = jax.jit(jax.value_and_grad(partial(_bound, conditioned_model(posterior)), (0, 1)))
 
-    def unravel(vector: np.ndarray) -> Parameters:
-        return {
-            s: vector[end - v.size : end].reshape(v.shape)
-            for (s, v), end in zip(shapes.items(), ends, strict=True)
-        }
-
-    @jax.jit
-    @functools.partial(jax.value_and_grad, argnums=(0, 1))
-    def bound(log_means: Parameters, log_shapes: Array, seed: int) -> Array:
-        guide = mean_field_guide(jax.tree.map(jnp.exp, log_means), unravel(jnp.exp(log_shapes)))
-        return -Trace_ELBO().loss(jax.random.key(seed), {}, model, guide)
-
-    log_shapes = np.log(np.concatenate([value.ravel() for value in shapes.values()]))
+    def guide(free: np.ndarray) -> tuple[np.ndarray, Parameters, Parameters]:
+        position, shapes = gaussian.positions(free[:size]), zip(first, np.split(np.exp(free[size:]), cuts), strict=True)
+        return position, posterior.point(position), {site: each.reshape(first[site].shape) for site, each in shapes}
 
     def bound_and_gradient(free: np.ndarray) -> tuple[float, np.ndarray]:
-        position = gaussian.positions(free[:size])
-        means = posterior.point(position)
-        log_means = {site: np.log(means[site]) for site in shapes}
-        value, (of_means, of_shapes) = jax.device_get(bound(log_means, free[size:], random.integers(2**31)))
-        return value, np.r_[posterior.chain_rule(position, of_means) @ gaussian.factor, of_shapes]
+        position, means, shapes = guide(free)
+        logs = ({site: np.log(each[site]) for site in first} for each in (means, shapes))
+        noise = {site: _log_gamma(shape, random) for site, shape in _gamma_shapes(means, shapes).items()}
+        value, (of_means, of_shapes) = jax.device_get(bound(*logs, noise))
+        of_position = posterior.chain_rule(position, of_means) @ gaussian.factor
+        return value, np.concatenate([of_position, *(of_shapes[site].ravel() for site in first)])
 
-    start = np.r_[PERTURBATION * random.choice([-1, 1], size), log_shapes]
-    average, mean_bound = ascend(bound_and_gradient, start, posterior.track)
-    return posterior.point(gaussian.positions(average[:size])), unravel(np.exp(average[size:])), mean_bound
+    start = [PERTURBATION * random.choice([-1, 1], size), *(np.log(each).ravel() for each in first.values())]
+    average, mean_bound = ascend(bound_and_gradient, np.concatenate(start), posterior.track)
+    return *guide(average)[1:], mean_bound
 
 
 def ascend(
@@ -91,3 +85,31 @@ def ascend(
         if step >= STEPS - AVERAGED:
             average, mean_bound = average + free / AVERAGED, mean_bound + value / AVERAGED
     return average, float(mean_bound)
+
+
+def _bound(model: Callable[[], None], log_means: Sites, log_shapes: Sites, noise: dict[str, tuple[Array, Array]]) -> Array:
+    """The evidence lower bound at one draw from the guide, which moves smoothly with the guide's parameters."""
+    means, shapes = jax.tree.map(jnp.exp, (log_means, log_shapes))
+    draws, log_guide = {}, 0.0
+    for site, shape in _gamma_shapes(means, shapes).items():
+        log_draw, slope = noise[site]
+        draw = means[site] * jnp.exp(log_draw + slope * (shape / jax.lax.stop_gradient(shape) - 1))
+        draws[site] = draw / draw.sum() if site == "weights" else draw
+        factor = Dirichlet(shape) if site == "weights" else Gamma(shape, shape / means[site])
+        log_guide += factor.log_prob(draws[site]).sum()
+    return log_density(model, (), {}, draws)[0] - log_guide
+
+
+def _gamma_shapes(means: Sites, shapes: Sites) -> Sites:
+    """The weights' Dirichlet has one shape, its total. It is a set of Gamma variables divided by their sum."""
+    return shapes | {"weights": shapes["weights"] * means["weights"]}
+
+
+def _log_gamma(shape: np.ndarray, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """The log of a Gamma draw with a mean of one, and its slope in the log shape at a fixed quantile.
+
+    Compiling JAX's sampler would take longer than all the rest of the work.
+    """
+    level, step = random.random(shape.shape), 1e-3
+    here, ahead = (np.log(gammaincinv(s, level) / s + 1e-100) for s in (shape, shape * np.exp(step)))
+    return here, (ahead - here) / step
