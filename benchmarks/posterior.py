@@ -1,13 +1,18 @@
 """Studies of the calibrated posterior and the cross-check. Each is seeded and prints a Markdown table.
 
-python benchmarks/posterior.py widths|widths_tuned|coverage|false_alarms [--cases NAME ...] [--repeats N]
+python -m benchmarks.posterior STUDY [--cases NAME ...] [--repeats N]
+
+`coverage` and `false_alarms` count. `widths`, `wide` and `zeros` are timed, and need a quiet machine. `wide`
+reads real tables from the folder that PPL_MIXTURES_DATA names.
 """
 
 import argparse
+import os
 import time
 import warnings
 from collections import Counter
 from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
 import arviz_stats
@@ -16,18 +21,21 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
+import pandas as pd
 from arviz_base import from_dict
 from jax.scipy.special import gammaln
 from numpyro.infer import MCMC, NUTS, init_to_value
-from scipy import stats
+from scipy import special, stats
 from scipy.optimize import linear_sum_assignment
 
 import ppl_mixtures as ppm
+from benchmarks.report import print_table
 
 EIGHT = ppm.Tree.from_newick("(((x1,x2)A,x3,x4)L,((x5,x6)B,(x7,x8)C)R);")
 THIRTY_TWO = ppm.Tree.from_nested(np.array([f"x{i + 1}" for i in range(32)]).reshape(2, 4, 4).tolist())
 WEIGHTS = np.array([0.5, 0.3, 0.2])
 
+SITES = ("weights", "concentration", "alpha", "beta", "scale")
 POSTERIOR_ONLY = {"log_likelihood": False, "predictive_draws": 0}
 
 
@@ -42,6 +50,16 @@ class Case(NamedTuple):
     """The share of the first column that falls under its detection limit."""
 
 
+class WideCase(NamedTuple):
+    """Sparse counts, whose concentrations vary about as those fitted to a real table of this size do."""
+
+    n_rows: int
+    n_parts: int
+    weights: tuple
+    is_flat: bool
+    mean_log: float
+
+
 CASES = {
     "tree": Case(EIGHT, 2000),
     "liouville": Case(EIGHT, 2000, has_total=True),
@@ -50,6 +68,8 @@ CASES = {
     "blurred": Case(EIGHT, 2000, spread=0.2),
     "small": Case(EIGHT, 150),
     "zeros": Case(EIGHT, 500, zero_share=0.1),
+    "like twins": WideCase(278, 130, (0.3, 0.3, 0.2, 0.2), True, -3.0),
+    "like throat": WideCase(60, 856, (0.6, 0.4), False, -0.8),
 }
 
 
@@ -66,18 +86,49 @@ def nodes(tree):
     return [(len(tree.leaves) + node, np.flatnonzero(parents == node)) for node in range(len(tree.nests) + 1)]
 
 
+def shares(tree, a, random):
+    """One composition for each row of concentrations."""
+    logs = np.zeros((len(a), len(tree.branches) + 1))
+    for node, children in reversed(nodes(tree)):
+        gammas = np.log(random.gamma(a[:, children] + 1)) - random.exponential(1 / a[:, children])
+        logs[:, children] = logs[:, [node]] + special.log_softmax(gammas, 1)
+    return np.exp(logs[:, : len(tree.leaves)])
+
+
+def random_tree(names, random):
+    """Nested pairs, from cuts at random places."""
+    if len(names) == 1:
+        return names[0]
+    cut = random.integers(1, len(names))
+    return [random_tree(names[:cut], random), random_tree(names[cut:], random)]
+
+
+def simulate_counts(case, seed):
+    random, names, size = (
+        np.random.default_rng(seed),
+        [f"x{i + 1}" for i in range(case.n_parts)],
+        len(case.weights),
+    )
+    tree = ppm.Tree.flat(names) if case.is_flat else ppm.Tree.from_nested(random_tree(names, random))
+    n_branches, by_node = len(tree.branches), random.normal(size=(size, len(tree.nests) + 1))
+    common = case.mean_log + 2 * random.normal(size=n_branches)
+    a = np.exp(common + 0.3 * by_node[:, tree.parents] + 0.5 * random.normal(size=(size, n_branches)))
+    labels, depths = random.choice(size, case.n_rows, p=case.weights), random.integers(800, 2500, case.n_rows)
+    x = random.multinomial(depths, shares(tree, a[labels], random))
+    estimator = ppm.DirichletTreeMultinomialMixture(size, tree=tree, random_state=seed)
+    return Simulation({"weights": np.array(case.weights), "concentration": a}, x, labels, estimator)
+
+
 def simulate(case, seed):
     """Random parameters and rows, drawn with NumPy alone, and an estimator that knows the size and tree."""
+    if isinstance(case, WideCase):
+        return simulate_counts(case, seed)
     random, tree = np.random.default_rng(seed), case.tree
     size = len(tree.branches) + 3
     values = np.exp(random.uniform(np.log(3), np.log(60), size) + case.spread * random.normal(size=(3, size)))
     truth = {"weights": WEIGHTS, "concentration": values[:, :-3]}
     labels = random.choice(3, case.n_rows, p=WEIGHTS)
-    mass = np.ones((case.n_rows, len(tree.branches) + 1))
-    for node, children in reversed(nodes(tree)):
-        gammas = random.gamma(values[labels][:, children])
-        mass[:, children] = mass[:, [node]] * gammas / gammas.sum(1, keepdims=True)
-    x, settings = mass[:, : len(tree.leaves)], {"tree": tree, "random_state": seed}
+    x, settings = shares(tree, values[labels, :-3], random), {"tree": tree, "random_state": seed}
     if case.has_total:
         truth |= dict(zip(("alpha", "beta", "scale"), values[:, -3:].T, strict=True))
         alpha, beta, scale = values[labels, -3:].T
@@ -91,11 +142,8 @@ def simulate(case, seed):
     return Simulation(truth, x, labels, ppm.NestedDirichletMixture(3, **settings))
 
 
-def handwritten_model(x, tree, n_components, has_total, tuned):
-    """The mixture from NumPyro's own distributions, with the default priors of a fit.
-
-    The `tuned` one is an expert's: its log proportions are constants, and meet the parameters in a product.
-    """
+def handwritten_model(x, tree, n_components, has_total, prior):
+    """The mixture as an expert would write it: its log proportions meet the parameters in one product."""
     mass = np.hstack([x, np.zeros((len(x), len(tree.nests) + 1))])
     for node, children in nodes(tree):
         mass[:, node] = mass[:, children].sum(1)
@@ -103,16 +151,14 @@ def handwritten_model(x, tree, n_components, has_total, tuned):
 
     logs = np.zeros((len(x), len(tree.branches)))
     joint = jnp.log(numpyro.sample("weights", dist.Dirichlet(np.ones(n_components))))
-    a = numpyro.sample("concentration", vague.expand([n_components, len(tree.branches)]))
+    a = numpyro.sample(
+        "concentration", prior.expand([n_components, len(tree.branches)][: 2 - prior.event_dim])
+    )
     for node, children in nodes(tree):
         shares, own = mass[:, children] / mass[:, [node]], a[:, children]
-        if tuned:
-            logs[:, children] = np.log(shares)
-            joint += gammaln(own.sum(1)) - gammaln(own).sum(1)
-        else:
-            joint += dist.Dirichlet(own).log_prob(shares[:, None])
-    if tuned:
-        joint += logs @ (a - 1).T
+        logs[:, children] = np.log(shares)
+        joint += gammaln(own.sum(1)) - gammaln(own).sum(1)
+    joint += logs @ (a - 1).T
     if has_total:
         log_total = np.log(total)
         with numpyro.plate("component", n_components):
@@ -123,18 +169,29 @@ def handwritten_model(x, tree, n_components, has_total, tuned):
     numpyro.factor("x", jax.nn.logsumexp(joint, -1).sum())
 
 
-def handwritten_nuts(x, fit, n_draws, tuned=True, **settings):
+def handwritten_nuts(x, fit, n_draws, **settings):
     """One chain in float64, started at the fit, whose cost it is spared."""
     with jax.enable_x64(True):
         kernel = NUTS(handwritten_model, init_strategy=init_to_value(values=fit.site_values()), **settings)
         chain = MCMC(kernel, num_warmup=500, num_samples=n_draws, progress_bar=False)
-        chain.run(jax.random.key(0), x, fit.tree_, fit.n_components_, "scale" in fit.site_values(), tuned)
+        chain.run(
+            jax.random.key(0),
+            x,
+            fit.tree_,
+            fit.n_components_,
+            "scale" in fit.site_values(),
+            fit.model_arguments()["priors"]["concentration"],
+        )
         return from_dict({"posterior": jax.device_get(chain.get_samples(group_by_chain=True))})
 
 
 def columns(result):
     """Each site's draws, with the chains joined."""
-    return {name: np.concatenate(values.to_numpy()) for name, values in result["posterior"].items()}
+    return {
+        name: np.concatenate(result["posterior"][name].to_numpy())
+        for name in SITES
+        if name in result["posterior"]
+    }
 
 
 def width_ratios(result, reference):
@@ -153,33 +210,72 @@ def timed(work):
 
 
 def smallest_ess(result):
-    return min(float(values.min()) for values in arviz_stats.ess(result).values())
+    return min(float(values.min()) for name, values in arviz_stats.ess(result).items() if name in SITES)
 
 
-def widths(name, n_draws, tuned=False):
+def race(ours, theirs):
+    """Effective draws a second, ours and NUTS's."""
+    (our_ess, our_seconds), (ess, seconds) = ((smallest_ess(result), took) for result, took in (ours, theirs))
+    return {
+        "smallest ESS, ours and NUTS's": f"{our_ess:,.0f}, {ess:,.0f}",
+        "seconds": f"{our_seconds:.1f}, {seconds:.1f}",
+        "ESS a second over NUTS's": f"{our_ess / our_seconds / (ess / seconds):.0f}",
+    }
+
+
+def widths(name, n_draws):
     """Standard deviations against NUTS, and effective draws a second, the fit and compilation included."""
     _, x, _, estimator = simulate(CASES[name], 0)
     estimator.fit(x).to_arviz(x)  # Imports are timed on neither side.
-    runs = {
-        "default, 1,000": timed(lambda: estimator.fit(x).to_arviz(x)),
-        f"default, {n_draws:,}": timed(lambda: estimator.fit(x).to_arviz(x, n_draws)),
-        f"posterior only, {n_draws:,}": timed(
-            lambda: estimator.fit(x).to_arviz(x, n_draws, **POSTERIOR_ONLY)
-        ),
-        f"method='nuts', {n_draws:,}": timed(lambda: estimator.fit(x).to_arviz(x, n_draws, "nuts")),
+    ours = timed(lambda: estimator.fit(x).to_arviz(x, n_draws))
+    theirs = timed(lambda: handwritten_nuts(x, estimator, n_draws))
+    ratios = width_ratios(ours[0], theirs[0])
+    yield {"sd over NUTS's": f"{ratios.min():.2f} to {ratios.max():.2f}", **race(ours, theirs)}
+
+
+def real_fit(name):
+    """Twins with four components, or throat with its phylogeny and two."""
+    folder = Path(os.environ["PPL_MIXTURES_DATA"]) / name
+    X = pd.read_csv(folder / "data.csv").filter(regex="^(?!label)")
+    size, tree = (4, "flat") if name == "twins" else (2, folder / "tree.nwk")
+    return ppm.DirichletTreeMultinomialMixture(size, tree=tree, random_state=0).fit(X), X
+
+
+def wide(name, n_draws):
+    """A default `to_arviz` against one chain of NumPyro's NUTS on the package's model, started at the fit.
+
+    One chain that never leaves a mode overrates its own ESS, so the comparison favours NUTS.
+    """
+    fit, X = real_fit(name)
+
+    def nuts():
+        with jax.enable_x64(True):
+            kernel = NUTS(ppm.models.dirichlet_tree_multinomial_mixture, init_strategy=fit.init_strategy())
+            chain = MCMC(kernel, num_warmup=n_draws, num_samples=n_draws, progress_bar=False)
+            chain.run(jax.random.key(0), X, **fit.model_arguments())
+            return from_dict({"posterior": jax.device_get(chain.get_samples(group_by_chain=True))})
+
+    ours = timed(lambda: fit.to_arviz(X))
+    found = ours[0]["sample_stats"].attrs
+    yield {
+        "R-hat": f"{found['largest_r_hat']:.3f}",
+        "divergences": found["divergences"],
+        **race(ours, timed(nuts)),
     }
-    reference, its_seconds = runs[f"hand-written NUTS, {n_draws:,}"] = timed(
-        lambda: handwritten_nuts(x, estimator, n_draws, tuned)
-    )
-    for label, (result, seconds) in runs.items():
-        ratios, ess = width_ratios(result, reference), smallest_ess(result)
+
+
+def zeros(name, n_rows):
+    """`to_arviz` on four parameters, without zeros and with 45% of a column under its detection limit."""
+    x = np.random.default_rng(0).dirichlet([2, 5, 8, 12], n_rows)
+    limit = np.quantile(x[:, 0], 0.45)
+    for share, table in {"0%": x, "45%": np.where((x < limit) & [True, False, False, False], 0, x)}.items():
+        fit = ppm.NestedDirichletMixture(1, tree=name, detection_limit={"x1": limit}).fit(table)
+        fit.to_arviz(table, random_state=0)  # Imports are not timed.
+        result, seconds = timed(partial(fit.to_arviz, table, random_state=0))
         yield {
-            "draws": label,
-            "sd over hand-written NUTS's": f"{ratios.min():.2f} to {ratios.max():.2f}",
-            "smallest ESS": f"{ess:,.0f}",
-            "seconds": f"{seconds:.1f}",
-            "ESS a second": f"{ess / seconds:,.1f}",
-            "times NUTS's": f"{ess / seconds / (smallest_ess(reference) / its_seconds):.1f}",
+            "zeros": share,
+            "sampler": result["sample_stats"].attrs["sampler"],
+            "seconds": f"{seconds:.2f}",
         }
 
 
@@ -198,7 +294,9 @@ def covered(case, seed, method="calibrated"):
     truth, x, labels, estimator = simulate(case, seed)
     fit = estimator.fit(x)
     result = fit.to_arviz(x, method=method, **POSTERIOR_ONLY)
-    _, order = linear_sum_assignment(fit.predict_proba(x).T @ np.eye(3)[labels], maximize=True)
+    _, order = linear_sum_assignment(
+        fit.predict_proba(x).T @ np.eye(fit.n_components_)[labels], maximize=True
+    )
     truth, hits = with_quantiles(truth), {}
     for name, draws in with_quantiles(columns(result)).items():
         low, high = np.quantile(draws, [0.05, 0.95], axis=0)
@@ -253,29 +351,23 @@ def false_alarms(name, repeats):
 
 
 STUDIES = {
-    "widths": (widths, 4000, ["tree", "liouville", "32 leaves"]),
-    "widths_tuned": (partial(widths, tuned=True), 4000, ["tree", "liouville", "32 leaves"]),
-    "coverage": (coverage, 200, ["tree", "liouville", "overlapping", "small", "zeros"]),
-    "false_alarms": (false_alarms, 30, list(CASES)),
+    "widths": (widths, 1000, ["tree", "32 leaves"]),
+    "wide": (wide, 150, ["twins"]),
+    "zeros": (zeros, 2000, ["flat"]),
+    "coverage": (coverage, 100, ["tree", "liouville", "small", "zeros"]),
+    "false_alarms": (false_alarms, 10, ["tree", "liouville", "32 leaves", "small", "overlapping"]),
 }
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("study", choices=STUDIES)
-    parser.add_argument("--cases", nargs="+", choices=CASES)
-    parser.add_argument("--repeats", type=int, help="data sets a case, or for widths the number of draws")
+    parser.add_argument("--cases", nargs="+", choices=[*CASES, "twins", "throat"])
+    parser.add_argument("--repeats", type=int, help="data sets a case, or the draws or rows of a timed study")
     arguments = parser.parse_args()
     study, repeats, names = STUDIES[arguments.study]
-    lines = (
-        {"case": name, **line}
-        for name in arguments.cases or names
-        for line in study(name, arguments.repeats or repeats)
-    )
-    for number, line in enumerate(lines):
-        if number == 0:
-            print("|", " | ".join(line), "|\n" + "|---" * len(line) + "|")
-        print("|", " | ".join(map(str, line.values())), "|", flush=True)
+    repeats, names = arguments.repeats or repeats, arguments.cases or names
+    print_table({"case": name, **line} for name in names for line in study(name, repeats))
 
 
 if __name__ == "__main__":

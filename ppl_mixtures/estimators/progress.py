@@ -32,6 +32,9 @@ class Progress(tqdm):
         """Runs through a stage of known length, and shows the time that is left of it."""
         self.bar_format = "{desc}: {percentage:3.0f}%|{bar:20}| {n} of {total}, {remaining} left"
         self.desc, self.total, self.n, self.last_print_n, self.miniters = stage, len(steps), 0, 0, 0
+        if not self.disable and self.format_dict["elapsed"] >= self.delay:
+            self.delay = 0
+            self.reset()  # It forgets the last stage's rate, and draws the line at once.
         for step in steps:
             yield step
             self.update()

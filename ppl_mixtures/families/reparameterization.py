@@ -106,7 +106,9 @@ class Funnel(BlockOffsets):
         # A row's information on the log concentrations is `own` on the diagonal, less a term of rank one.
         own, total = a**2 * trigamma(a), blocks.total(a)
         self.shares = own / blocks.spread(blocks.total(own))
-        self.stretch = np.sqrt(blocks.total(own) / np.maximum(blocks.total(own) - total**2 * trigamma(total), 0.5))
+        self.stretch = np.sqrt(
+            blocks.total(own) / np.maximum(blocks.total(own) - total**2 * trigamma(total), 0.5)
+        )
         # A share's standard deviation falls as the root of the total if the concentrations are large.
         self.power = blocks.total(a / (1 + a)) / self.sizes / 2
 

@@ -47,7 +47,10 @@ def by_groups(target: Target, random: np.random.Generator) -> Gaussian:
 
     The number of gradients that it takes does not grow with the target's size.
     """
-    gaussian, groups = Gaussian(target.origin, sparse.eye_array(len(target.origin), format="csr") / 4), target.groups
+    gaussian, groups = (
+        Gaussian(target.origin, sparse.eye_array(len(target.origin), format="csr") / 4),
+        target.groups,
+    )
     for _ in range(ROUNDS):
         noise = random.normal(size=(PROBES, len(groups)))
         gradients = _gradients(target, gaussian.positions(noise)) @ gaussian.factor
@@ -93,7 +96,9 @@ def _match_groups(
     for size in np.unique(sizes):
         members = order[sizes[group[order]] == size].reshape(-1, size)
         roots = _root(match(noise[:, members].swapaxes(0, 1), gradients[:, members].swapaxes(0, 1)))
-        entries.append([each.ravel() for each in np.broadcast_arrays(roots, members[..., None], members[:, None])])
+        entries.append(
+            [each.ravel() for each in np.broadcast_arrays(roots, members[..., None], members[:, None])]
+        )
     values, row, column = map(np.concatenate, zip(*entries, strict=True))
     return sparse.csr_array((values, (row, column)))
 

@@ -92,7 +92,12 @@ class Chains:
         turn = np.pi * self.random.uniform(0.35, 0.65)
         n_steps = min(int(turn / self.step_size) + 1, MOST_STEPS)
         angle = min(turn / n_steps, self.step_size)
-        cos, sin, center, stretch = np.cos(angle), np.sin(angle), self.correction.mean, self.correction.stretch
+        cos, sin, center, stretch = (
+            np.cos(angle),
+            np.sin(angle),
+            self.correction.mean,
+            self.correction.stretch,
+        )
         noise, momentum = stretch(self.points - center, -1), self.random.normal(size=self.points.shape)
         force = stretch(self.gradient) + noise  # The gradient, less the Gaussian's.
         first, diverging = (momentum**2).sum(1) / 2 - self.log_density, np.zeros(CHAINS, bool)

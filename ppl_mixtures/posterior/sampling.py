@@ -25,7 +25,11 @@ def sample(target: Target, n_draws: int, random: np.random.Generator) -> Sample:
     gaussian, figures = approximate(target, random), {"k_hat": np.nan, "importance_ess": 0.0, "proposals": 0}
     if len(target.origin) <= MOST_DENSE:
         proposals = importance.propose(target, gaussian, SURPLUS * n_draws, random)
-        figures = {"k_hat": proposals.k_hat, "importance_ess": proposals.ess, "proposals": len(proposals.weights)}
+        figures = {
+            "k_hat": proposals.k_hat,
+            "importance_ess": proposals.ess,
+            "proposals": len(proposals.weights),
+        }
         if proposals.is_reliable:
             chosen = proposals.resample(n_draws, random)
             diagnostics = Diagnostics({"sampler": "importance", **figures}, {"proposal": chosen})

@@ -55,8 +55,15 @@ def optimize(
     bound = jax.jit(jax.value_and_grad(partial(_bound, conditioned_model(posterior)), (0, 1)))
 
     def guide(free: np.ndarray) -> tuple[np.ndarray, Parameters, Parameters]:
-        position, shapes = gaussian.positions(free[:size]), zip(first, np.split(np.exp(free[size:]), cuts), strict=True)
-        return position, posterior.point(position), {site: each.reshape(first[site].shape) for site, each in shapes}
+        position, shapes = (
+            gaussian.positions(free[:size]),
+            zip(first, np.split(np.exp(free[size:]), cuts), strict=True),
+        )
+        return (
+            position,
+            posterior.point(position),
+            {site: each.reshape(first[site].shape) for site, each in shapes},
+        )
 
     def bound_and_gradient(free: np.ndarray) -> tuple[float, np.ndarray]:
         position, means, shapes = guide(free)
@@ -87,7 +94,9 @@ def ascend(
     return average, float(mean_bound)
 
 
-def _bound(model: Callable[[], None], log_means: Sites, log_shapes: Sites, noise: dict[str, tuple[Array, Array]]) -> Array:
+def _bound(
+    model: Callable[[], None], log_means: Sites, log_shapes: Sites, noise: dict[str, tuple[Array, Array]]
+) -> Array:
     """The evidence lower bound at one draw from the guide, which moves smoothly with the guide's parameters."""
     means, shapes = jax.tree.map(jnp.exp, (log_means, log_shapes))
     draws, log_guide = {}, 0.0

@@ -1,10 +1,15 @@
-"""Small fits that the tests share, so that each shape compiles once."""
+"""Small fits that the tests share."""
+
+import copy
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from benchmarks.posterior import Case, simulate
 from ppl_mixtures import Tree
+from ppl_mixtures.fitting.rows import Rows
+from ppl_mixtures.posterior.mixture import MixturePosterior
 
 TREE = Tree.from_newick("((x1,x2)L,(x3,x4,x5)R);")
 COMPOSITIONS = Case(TREE, 600, spread=0.9)
@@ -14,6 +19,17 @@ VECTORS = COMPOSITIONS._replace(has_total=True)
 def fitted(case, seed):
     simulation = simulate(case, seed)
     return simulation.estimator.fit(simulation.x), simulation.x
+
+
+def posterior_of(fit, x):
+    values = fit.read_table(x, fit.result_.columns).values
+    return MixturePosterior(Rows(fit.result_.family, values), fit.result_.parameters)
+
+
+def with_parameters(fit, **changes):
+    changed = copy.copy(fit)
+    changed.result_ = replace(fit.result_, parameters=fit.result_.parameters | changes)
+    return changed
 
 
 @pytest.fixture(scope="session")

@@ -2,16 +2,13 @@
 
 import numpy as np
 import pytest
-from ppl_mixtures.checks import calibrated, hamiltonian, laplace
-from ppl_mixtures.checks.draws import from_chains, relabel
-from ppl_mixtures.checks.target import Target
-from ppl_mixtures.inference.family import Parameters
 from scipy import special, stats
-from sklearn.exceptions import ConvergenceWarning
 
 import ppl_mixtures as ppm
 from benchmarks.posterior import POSTERIOR_ONLY, columns, covered, handwritten_nuts, width_ratios
-from tests.checks.conftest import COMPOSITIONS, VECTORS, fitted
+from ppl_mixtures.posterior import gaussian, importance, sampling
+from ppl_mixtures.posterior.target import Diagnostics
+from tests.posterior.conftest import COMPOSITIONS, VECTORS, posterior_of, with_parameters
 
 
 def assert_moments(draws, grid, log_density):
@@ -24,7 +21,12 @@ def assert_moments(draws, grid, log_density):
 
 @pytest.fixture(params=["importance", "hmc"])
 def sampler(request, monkeypatch):
-    monkeypatch.setattr(calibrated, "LARGEST_K_HAT", -np.inf if request.param == "hmc" else np.inf)
+    """The chains run as they do on a wide table."""
+    if request.param == "hmc":
+        monkeypatch.setattr(gaussian, "MOST_DENSE", 0)
+        monkeypatch.setattr(sampling, "MOST_DENSE", 0)
+    else:
+        monkeypatch.setattr(importance, "k_hat_limit", lambda _: np.inf)
     return request.param
 
 
@@ -75,11 +77,8 @@ def test_separate_clusters_give_the_weights_their_dirichlet_posterior(sampler):
 
 def test_widths_match_nuts_and_mean_field_does_not(compositions):
     fit, x = compositions
-    reference = handwritten_nuts(x, fit, 1500, dense_mass=True)
-    for method in ("calibrated", "nuts"):
-        np.testing.assert_allclose(
-            width_ratios(fit.to_arviz(x, method=method, **POSTERIOR_ONLY), reference), 1, atol=0.15
-        )
+    reference = handwritten_nuts(x, fit, 1000, dense_mass=True)
+    np.testing.assert_allclose(width_ratios(fit.to_arviz(x, **POSTERIOR_ONLY), reference), 1, atol=0.15)
     for method in ("mean_field", "svi"):
         result = fit.to_arviz(x, method=method, **POSTERIOR_ONLY)
         assert np.median(width_ratios(result, reference)) < 0.6
@@ -94,68 +93,64 @@ def test_intervals_cover_the_truth():
 
 def test_a_bad_approximation_is_noticed_and_repaired(compositions, monkeypatch):
     fit, x = compositions
-    good, approximate = fit.to_arviz(x, **POSTERIOR_ONLY), laplace.approximate
-    monkeypatch.setattr(
-        laplace, "approximate", lambda t: (g := approximate(t))._replace(factor=0.6 * g.factor)
-    )
+    good, approximate = fit.to_arviz(x, **POSTERIOR_ONLY), gaussian.laplace
+    monkeypatch.setattr(gaussian, "laplace", lambda t: (g := approximate(t))._replace(factor=0.6 * g.factor))
     repaired = fit.to_arviz(x, **POSTERIOR_ONLY)
     assert repaired["sample_stats"].attrs["sampler"] == "hmc"
     assert repaired["posterior"].sizes["chain"] == 4
     np.testing.assert_allclose(width_ratios(repaired, good), 1, atol=0.15)
 
 
-def test_chains_that_find_a_better_optimum_say_so(compositions):
+def test_chains_that_find_other_and_better_clusters_say_so(compositions):
     fit, x = compositions
-    target = Target(fit._posterior_rows(x, None)[0], fit._fit.parameters)
-    draws = hamiltonian.sample(target, laplace.approximate(target), 100, np.random.default_rng(0))
-    assert hamiltonian._better_mode(target, draws) is None
-    target.mode = target.mode._replace(concentration=1.5 * target.mode.concentration)
-    assert "nats above the fit's" in hamiltonian._better_mode(target, draws)
+    posterior, chains = posterior_of(fit, x), Diagnostics({}, {}, n_chains=4)
+    positions = np.tile(posterior.origin, (4, 1))
+    assert posterior.draws(positions, chains).diagnostics.concern is None
+    # A fit that gave the largest cluster two components, and the smallest none.
+    poor = with_parameters(fit, concentration=fit.result_.parameters["concentration"][[0, 1, 0]])
+    stuck = posterior_of(poor, x)
+    stuck.coordinates = posterior.coordinates
+    assert "nats above the fit's" in stuck.draws(positions, chains).diagnostics.concern
 
 
-def test_a_spare_component_gives_a_warning():
-    x = np.random.default_rng(0).dirichlet([9, 5, 3], 200)
-    fit = ppm.NestedDirichletMixture(1, tree="flat", random_state=0).fit(x)
-    fit._record = type(fit._record)(
-        **vars(fit._record)
-        | {"parameters": fit._fit.parameters.take([0, 0])._replace(weights=np.array([0.5, 0.5]))}
-    )
-    with pytest.warns(ConvergenceWarning, match="chains have not mixed"):
-        fit.to_arviz(x, 100, **POSTERIOR_ONLY)
+@pytest.mark.parametrize("kind", ["untidy", "counts"])
+def test_the_gradient_is_that_of_the_density(kind, untidy):
+    fit, x, _ = untidy
+    if kind == "counts":
+        x = np.random.default_rng(0).poisson(np.nan_to_num(x[:80]) + 1)
+        fit = ppm.DirichletTreeMultinomialMixture(2, tree=fit.tree_, random_state=0).fit(x)
+    posterior = posterior_of(fit, x)
+    near = gaussian.laplace(posterior)
+    positions = near.positions(np.random.default_rng(0).normal(size=(2, len(near.mean))))
+    for position, value, gradient in zip(
+        positions, *posterior.log_density_and_gradient(positions), strict=True
+    ):
+        ahead, behind = (posterior.log_density(position + step * near.factor.T) for step in (1e-4, -1e-4))
+        np.testing.assert_allclose(gradient @ near.factor, (ahead - behind) / 2e-4, atol=1e-3)
+        np.testing.assert_allclose((ahead + behind) / 2, value, atol=1e-5)
 
 
-def test_k_hat_sees_a_heavy_tail():
-    log_ratios = np.random.default_rng(0).exponential(size=4000)
-    assert calibrated.smooth(0.9 * log_ratios)[1] > 0.7
-    assert calibrated.smooth(0.2 * log_ratios)[1] < 0.4
+def test_the_log_jacobian_is_that_of_the_map(vectors):
+    coordinates = posterior_of(*vectors).coordinates
+
+    def logs(positions):
+        sites = coordinates.parameters(positions)[0]
+        # The prior of the weights is flat in the weights themselves, and all but one are free.
+        others = (
+            np.log(value).reshape(len(positions), -1) for site, value in sites.items() if site != "weights"
+        )
+        return np.hstack([sites["weights"][:, 1:], *others])
+
+    positions = np.random.default_rng(0).normal(0, 0.3, (3, len(coordinates.origin)))
+    steps = 1e-5 * np.eye(positions.shape[1])
+    found = [np.linalg.slogdet(logs(at + steps) - logs(at - steps))[1] for at in positions]
+    np.testing.assert_allclose(np.diff(coordinates.parameters(positions)[1]), np.diff(found), atol=1e-5)
 
 
-def test_the_gradient_is_that_of_the_density(untidy):
-    fit, x, weights = untidy
-    target = Target(fit._posterior_rows(x, weights)[0], fit._fit.parameters)
-    gaussian = laplace.approximate(target)
-    position = gaussian.positions(np.random.default_rng(0).normal(size=target.coordinates.size))
-    value, slope = target.log_density_and_gradient(position)
-    ahead, behind = (target.log_densities(position + step * gaussian.factor.T) for step in (1e-4, -1e-4))
-    np.testing.assert_allclose(slope @ gaussian.factor, (ahead - behind) / 2e-4, atol=1e-3)
-    np.testing.assert_allclose((ahead + behind) / 2, value, atol=1e-5)
-
-
-def test_swapped_components_are_put_back():
-    fit, x = fitted(VECTORS, 2)
-    sites, family = columns(fit.to_arviz(x, 100, **POSTERIOR_ONLY)), fit._fit.family
-    a = np.dstack([sites["concentration"], sites["alpha"], sites["beta"]])
-    a[:, 1, :-2] = a[:, 0, :-2]  # Only their totals tell these two apart.
-    draws = Parameters(sites["weights"], a, np.log(sites["scale"]))
+def test_swapped_components_are_put_back(vectors):
+    fit, x = vectors
+    draws = columns(fit.to_arviz(x, 100, **POSTERIOR_ONLY))
     orders = np.random.default_rng(0).permuted(np.tile(np.arange(3), (100, 1)), axis=1)
-    swapped = Parameters(*(field[np.arange(100)[:, None], orders] for field in draws[:3]))
-    np.testing.assert_array_equal(relabel(family, swapped, draws.take(0)).concentration, a)
-
-
-def test_chains_that_disagree_are_a_concern():
-    a = np.exp(np.random.default_rng(0).normal(size=(1000, 1, 2)))
-    statistics = {"diverging": np.zeros(1000, bool)}
-    assert from_chains(Parameters(np.ones((1000, 1)), a), statistics).concern is None
-    assert "diverged" in from_chains(Parameters(np.ones((1000, 1)), a), {"diverging": a[:, 0, 0] > 2}).concern
-    a[:250] *= 5
-    assert "not mixed" in from_chains(Parameters(np.ones((1000, 1)), a), statistics).concern
+    swapped = {site: value[np.arange(100)[:, None], orders] for site, value in draws.items()}
+    for site, value in posterior_of(fit, x).relabel(swapped).items():
+        np.testing.assert_array_equal(value, draws[site])

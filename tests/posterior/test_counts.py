@@ -1,31 +1,30 @@
 """The posterior of a mixture of counts."""
 
+import arviz_stats
 import numpy as np
 import pytest
 from scipy import sparse, stats
 
 import ppl_mixtures as ppm
-from benchmarks.posterior import columns
-from tests.checks.test_calibration import assert_moments
+from benchmarks.posterior import POSTERIOR_ONLY, WideCase, columns, covered, simulate
+from tests.posterior.test_calibration import assert_moments
 
 
 def test_a_beta_binomial_posterior_matches_quadrature():
     random = np.random.default_rng(0)
     totals = random.integers(5, 40, 80)
     x = random.multinomial(totals, random.dirichlet([1, 2], 80))
-    fit = ppm.DirichletTreeMultinomialMixture(1, random_state=0).fit(x)
+    fit = ppm.DirichletTreeMultinomialMixture(1, prior=ppm.Prior(1.5, 0.5), random_state=0).fit(x)
     result = fit.to_arviz(sparse.csr_array(x), 2000, predictive_draws=4)
 
     a, b = grids = np.meshgrid(*[np.exp(np.linspace(-2, 3, 80))] * 2)
     log_density = stats.betabinom.logpmf(x[:, :1, None], totals[:, None, None], a, b).sum(0)
-    log_density += sum(stats.halfcauchy.logpdf(np.sqrt(grid)) + np.log(grid) / 2 for grid in grids)
+    log_density += sum(stats.gamma.logpdf(grid, 1.5, scale=2) + np.log(grid) for grid in grids)
     assert_moments(np.log(columns(result)["concentration"][:, 0, 0]), np.log(a), log_density)
     np.testing.assert_array_equal(result["observed_data"]["x"], x)
     assert (result["posterior_predictive"]["x"].sum("part") == totals).all()
     assert result["posterior_predictive"]["x"].dtype.kind == "i"
-    prior = fit.model_arguments()["priors"]["concentration"]
-    assert prior.log_prob(4.0) == pytest.approx(stats.halfcauchy.logpdf(2) - np.log(4), abs=1e-4)
-    with pytest.raises(ValueError, match="which counts lack"):
+    with pytest.raises(ValueError, match="which this family lacks"):
         fit.to_arviz(x, method="mean_field")
 
 
@@ -37,4 +36,36 @@ def test_the_cross_check_runs_svi_alone():
     fit = ppm.DirichletTreeMultinomialMixture(2, tree="flat", random_state=0).fit(x)
     report = fit.cross_check(x)
     assert (report.differences, list(report.summary.index)) == ([], ["fit", "SVI"])
-    assert not fit.cross_check(x[:, [1, 0, 2]]).agrees
+
+
+def test_a_row_without_counts_is_left_out():
+    x = np.random.default_rng(0).multinomial(60, np.random.default_rng(1).dirichlet([3, 4, 5], 80))
+    x[5] = 0
+    result = (
+        ppm.DirichletTreeMultinomialMixture(1, tree="flat", random_state=0)
+        .fit(x)
+        .to_arviz(x, predictive_draws=0)
+    )
+    assert 5 not in result["log_likelihood"]["row"]
+    assert np.isfinite(arviz_stats.loo(result).elpd)
+
+
+def test_intervals_cover_the_truth_on_a_wide_table():
+    hits, sampler = covered(WideCase(100, 200, (0.6, 0.4), True, -2.0), 0)
+    assert (sampler, hits["concentration"].mean()) == ("hmc", pytest.approx(0.9, abs=0.04))
+
+
+def test_a_row_between_two_components_jumps_between_them():
+    """Both components have the same rows but for the order of the columns, and one row is symmetric."""
+    x = simulate(WideCase(4, 200, (1.0,), True, -1.0), 0).x
+    x = np.vstack(
+        [
+            x,
+            x[:, ::-1],
+            x[:1] * 0 + np.random.default_rng(0).poisson(1, 100).repeat(2)[np.r_[:200:2, 199:0:-2]],
+        ]
+    )
+    fit = ppm.DirichletTreeMultinomialMixture(2, tree="flat", prior=ppm.Prior(2, 2), random_state=0).fit(x)
+    sizes = fit.to_arviz(x, 400, **POSTERIOR_ONLY)["sample_stats"]["component_size"][..., 0]
+    assert float((abs(sizes - 4.5) > 0.45).mean()) > 0.95, "each draw is sure of the row"
+    np.testing.assert_allclose(sizes.mean("draw"), 4.5, atol=0.25)

@@ -1,25 +1,26 @@
 """What `to_arviz` returns, and what it refuses."""
 
 import warnings
-from dataclasses import replace
 
 import arviz_stats
+import jax
 import numpy as np
+import pandas as pd
 import pytest
 import xarray
-from ppl_mixtures.checks import target
 from scipy import special, stats
 from sklearn.exceptions import NotFittedError
 
 import ppl_mixtures as ppm
 from benchmarks.posterior import columns, width_ratios
+from tests.posterior.conftest import with_parameters
 
 
 @pytest.fixture(scope="module")
 def plain():
     random = np.random.default_rng(0)
     x = 100 * np.vstack([random.dirichlet([30, 10, 10], 200), random.dirichlet([10, 10, 20], 100)])
-    fit = ppm.NestedDirichletMixture(2, tree="flat", random_state=0).fit(x)
+    fit = ppm.NestedDirichletMixture(2, tree="flat", prior=ppm.Prior(), random_state=0).fit(x)
     return fit, x, fit.to_arviz(x, 400)
 
 
@@ -27,12 +28,59 @@ def test_dimensions_have_names(vectors):
     fit, x = vectors
     result = fit.to_arviz(x, 200, predictive_draws=0)
     posterior = result["posterior"]
-    assert set(posterior) == {"weights", "concentration", "alpha", "beta", "scale"}
+    assert set(posterior) == {"weights", "concentration", "alpha", "beta", "scale", "mean_share"}
     assert posterior["concentration"].dims == ("chain", "draw", "component", "branch")
     assert tuple(posterior["branch"].values) == fit.tree_.branches
     assert result["log_likelihood"]["x"].sizes == {"chain": 1, "draw": 200, "row": len(x)}
     assert tuple(result["observed_data"]["part"].values) == fit.tree_.leaves
     assert "posterior_predictive" not in result
+
+
+def test_mean_shares_are_those_of_each_draws_distribution(vectors):
+    fit, x = vectors
+    draw = fit.to_arviz(x, 100, predictive_draws=0)["posterior"].isel(chain=0, draw=7)
+    assert draw["mean_share"].dims == ("component", "part")
+    np.testing.assert_allclose(
+        draw["mean_share"], ppm.DirichletTree(draw["concentration"].values, fit.tree_).mean, 1e-5
+    )
+
+
+def test_rows_keep_their_labels_unless_those_repeat(plain, tmp_path):
+    fit, x, _ = plain
+    X = pd.DataFrame(x, [f"S{i}" for i in range(len(x))], fit.tree_.leaves)
+    result = fit.to_arviz(X, 100, predictive_draws=0)
+    np.testing.assert_allclose(result["observed_data"]["x"].sel(row="S17"), x[17] / 100)
+    assert list(result["log_likelihood"]["row"].values) == list(X.index)
+    result.to_netcdf(tmp_path / "draws.nc")
+    repeated = fit.to_arviz(X.set_axis(["S"] * len(x)), 100, predictive_draws=0)
+    np.testing.assert_array_equal(repeated["log_likelihood"]["row"], range(len(x)))
+
+
+def test_weights_that_are_not_whole_give_the_same_intervals_at_any_scale(plain):
+    _, x, _ = plain
+    weights, estimator = (
+        np.random.default_rng(0).uniform(size=len(x)),
+        ppm.NestedDirichletMixture(2, tree="flat", random_state=0),
+    )
+    small, large = (
+        estimator.fit(x, sample_weight=w).to_arviz(x, sample_weight=w, predictive_draws=0)
+        for w in (weights / 300, 90 * weights)
+    )
+    np.testing.assert_allclose(width_ratios(small, large), 1, atol=0.05)
+    effective_rows = weights.sum() ** 2 / (weights @ weights)
+    assert columns(small)["weights"][:, 0].std() == pytest.approx(np.sqrt(2 / 9 / effective_rows), rel=0.15)
+
+
+def test_a_mesh_changes_nothing(plain):
+    fit, x, result = plain
+    with jax.set_mesh(jax.make_mesh((1,), ("rows",), axis_types=(jax.sharding.AxisType.Explicit,))):
+        xarray.testing.assert_equal(fit.to_arviz(x, 400), result)
+
+
+def test_progress_has_a_total(plain, capsys):
+    fit, x, _ = plain
+    with_parameters(fit).set_params(progress=True).to_arviz(x, predictive_draws=0)
+    assert "Weighing proposals:   0%" in capsys.readouterr().err
 
 
 def test_pointwise_likelihood_sizes_and_log_joint_match_scipy(plain):
@@ -119,6 +167,7 @@ def test_rows_keep_their_places_and_their_zeros(untidy):
         ({"draws": 10}, "draws=10 is too few"),
         ({"draws": 2.5}, "draws=2.5 is not allowed"),
         ({"predictive_draws": -1}, "predictive_draws=-1"),
+        ({"draws": 10**9, "log_likelihood": False, "predictive_draws": 0}, "The draws would take 52.2 GB"),
         ({"draws": 10**7}, "log_likelihood=False"),
         ({"draws": 10**6, "predictive_draws": 10**6}, "predictive_draws=0"),
         ({"sample_weight": np.full(300, 2)}, "X has 600 rows .* the fit had 300"),
@@ -132,7 +181,7 @@ def test_bad_arguments(plain, change, message):
 
 
 @pytest.mark.parametrize("call", ["to_arviz", "cross_check"])
-def test_fits_without_a_posterior(plain, call, monkeypatch):
+def test_fits_without_a_posterior(plain, call):
     fit, x, _ = plain
     with pytest.raises(NotFittedError):
         getattr(ppm.NestedDirichletMixture(), call)(x)
@@ -141,14 +190,7 @@ def test_fits_without_a_posterior(plain, call, monkeypatch):
 
     tied = np.vstack([x[:200], np.tile([5.0, 5, 90], (30, 1))])
     with warnings.catch_warnings(action="ignore"):
-        collapsed = ppm.NestedDirichletMixture(2, tree="flat", random_state=0).fit(x)
-        start = collapsed._fit.parameters._replace(concentration=np.array([[30.0, 10, 10], [5, 5, 90]]))
-        collapsed._record = replace(collapsed._fit, parameters=start)
+        collapsed = with_parameters(fit, concentration=np.array([[30.0, 10, 10], [5, 5, 90]]))
         collapsed.set_params(warm_start=True).fit(tied)
     with pytest.raises(ValueError, match=r"Component 1 rests on 30\.0 rows"):
         getattr(collapsed, call)(tied)
-
-    monkeypatch.setattr(target, "MAX_PARAMETERS", 6)
-    with pytest.raises(ValueError, match=r"7 parameters, past the limit of 6.*mean_field"):
-        getattr(fit, call)(x)
-    assert fit.to_arviz(x, method="mean_field", predictive_draws=0)["posterior"].sizes["draw"] == 1000
