@@ -2,8 +2,8 @@
 
 python -m benchmarks.posterior STUDY [--cases NAME ...] [--repeats N]
 
-`coverage` and `false_alarms` count. `widths`, `wide` and `zeros` are timed, and need a quiet machine. `wide`
-reads real tables from the folder that PPL_MIXTURES_DATA names.
+`coverage` and `false_alarms` count. `widths`, `wide` and `zeros` are timed, and need a quiet machine. The cases
+"twins" and "throat" read real tables from the folder that PPL_MIXTURES_DATA names.
 """
 
 import argparse
@@ -11,7 +11,7 @@ import os
 import time
 import warnings
 from collections import Counter
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -50,16 +50,6 @@ class Case(NamedTuple):
     """The share of the first column that falls under its detection limit."""
 
 
-class WideCase(NamedTuple):
-    """Sparse counts, whose concentrations vary about as those fitted to a real table of this size do."""
-
-    n_rows: int
-    n_parts: int
-    weights: tuple
-    is_flat: bool
-    mean_log: float
-
-
 CASES = {
     "tree": Case(EIGHT, 2000),
     "liouville": Case(EIGHT, 2000, has_total=True),
@@ -68,8 +58,8 @@ CASES = {
     "blurred": Case(EIGHT, 2000, spread=0.2),
     "small": Case(EIGHT, 150),
     "zeros": Case(EIGHT, 500, zero_share=0.1),
-    "like twins": WideCase(278, 130, (0.3, 0.3, 0.2, 0.2), True, -3.0),
-    "like throat": WideCase(60, 856, (0.6, 0.4), False, -0.8),
+    "twins": "twins",
+    "throat": "throat",
 }
 
 
@@ -95,34 +85,36 @@ def shares(tree, a, random):
     return np.exp(logs[:, : len(tree.leaves)])
 
 
-def random_tree(names, random):
-    """Nested pairs, from cuts at random places."""
-    if len(names) == 1:
-        return names[0]
-    cut = random.integers(1, len(names))
-    return [random_tree(names[:cut], random), random_tree(names[cut:], random)]
+@cache
+def real_fit(name):
+    """Twins with four components, or throat with its phylogeny and two."""
+    folder = Path(os.environ["PPL_MIXTURES_DATA"]) / name
+    X = pd.read_csv(folder / "data.csv").filter(regex="^(?!label)")
+    size, tree = (4, "flat") if name == "twins" else (2, folder / "tree.nwk")
+    return ppm.DirichletTreeMultinomialMixture(size, tree=tree, random_state=0).fit(X), X
 
 
-def simulate_counts(case, seed):
-    random, names, size = (
-        np.random.default_rng(seed),
-        [f"x{i + 1}" for i in range(case.n_parts)],
-        len(case.weights),
-    )
-    tree = ppm.Tree.flat(names) if case.is_flat else ppm.Tree.from_nested(random_tree(names, random))
-    n_branches, by_node = len(tree.branches), random.normal(size=(size, len(tree.nests) + 1))
-    common = case.mean_log + 2 * random.normal(size=n_branches)
-    a = np.exp(common + 0.3 * by_node[:, tree.parents] + 0.5 * random.normal(size=(size, n_branches)))
-    labels, depths = random.choice(size, case.n_rows, p=case.weights), random.integers(800, 2500, case.n_rows)
-    x = random.multinomial(depths, shares(tree, a[labels], random))
-    estimator = ppm.DirichletTreeMultinomialMixture(size, tree=tree, random_state=seed)
-    return Simulation({"weights": np.array(case.weights), "concentration": a}, x, labels, estimator)
+@cache
+def real_draws(name):
+    fit, X = real_fit(name)
+    return columns(fit.to_arviz(X, **POSTERIOR_ONLY))
+
+
+def simulate_like(name, seed):
+    """Counts with a real table's tree and totals. The truth is a draw from that table's posterior."""
+    (fit, X), random = real_fit(name), np.random.default_rng(seed)
+    draw = random.integers(1000)
+    truth = {site: values[draw] for site, values in real_draws(name).items()}
+    labels = random.choice(fit.n_components_, len(X), p=truth["weights"])
+    x = random.multinomial(X.sum(axis=1), shares(fit.tree_, truth["concentration"][labels], random))
+    estimator = ppm.DirichletTreeMultinomialMixture(fit.n_components_, tree=fit.tree_, random_state=seed)
+    return Simulation(truth, pd.DataFrame(x, columns=X.columns), labels, estimator)
 
 
 def simulate(case, seed):
     """Random parameters and rows, drawn with NumPy alone, and an estimator that knows the size and tree."""
-    if isinstance(case, WideCase):
-        return simulate_counts(case, seed)
+    if isinstance(case, str):
+        return simulate_like(case, seed)
     random, tree = np.random.default_rng(seed), case.tree
     size = len(tree.branches) + 3
     values = np.exp(random.uniform(np.log(3), np.log(60), size) + case.spread * random.normal(size=(3, size)))
@@ -231,14 +223,6 @@ def widths(name, n_draws):
     theirs = timed(lambda: handwritten_nuts(x, estimator, n_draws))
     ratios = width_ratios(ours[0], theirs[0])
     yield {"sd over NUTS's": f"{ratios.min():.2f} to {ratios.max():.2f}", **race(ours, theirs)}
-
-
-def real_fit(name):
-    """Twins with four components, or throat with its phylogeny and two."""
-    folder = Path(os.environ["PPL_MIXTURES_DATA"]) / name
-    X = pd.read_csv(folder / "data.csv").filter(regex="^(?!label)")
-    size, tree = (4, "flat") if name == "twins" else (2, folder / "tree.nwk")
-    return ppm.DirichletTreeMultinomialMixture(size, tree=tree, random_state=0).fit(X), X
 
 
 def wide(name, n_draws):
@@ -362,7 +346,7 @@ STUDIES = {
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("study", choices=STUDIES)
-    parser.add_argument("--cases", nargs="+", choices=[*CASES, "twins", "throat"])
+    parser.add_argument("--cases", nargs="+", choices=CASES)
     parser.add_argument("--repeats", type=int, help="data sets a case, or the draws or rows of a timed study")
     arguments = parser.parse_args()
     study, repeats, names = STUDIES[arguments.study]

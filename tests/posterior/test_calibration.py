@@ -8,7 +8,7 @@ import ppl_mixtures as ppm
 from benchmarks.posterior import POSTERIOR_ONLY, columns, covered, handwritten_nuts, width_ratios
 from ppl_mixtures.posterior import gaussian, importance, sampling
 from ppl_mixtures.posterior.target import Diagnostics
-from tests.posterior.conftest import COMPOSITIONS, VECTORS, posterior_of, with_parameters
+from tests.posterior.conftest import COMPOSITIONS, VECTORS, posterior_of
 
 
 def assert_moments(draws, grid, log_density):
@@ -105,12 +105,10 @@ def test_chains_that_find_other_and_better_clusters_say_so(compositions):
     fit, x = compositions
     posterior, chains = posterior_of(fit, x), Diagnostics({}, {}, n_chains=4)
     positions = np.tile(posterior.origin, (4, 1))
+    posterior.state = posterior.state._replace(objective=posterior.state.objective - 10)
     assert posterior.draws(positions, chains).diagnostics.concern is None
-    # A fit that gave the largest cluster two components, and the smallest none.
-    poor = with_parameters(fit, concentration=fit.result_.parameters["concentration"][[0, 1, 0]])
-    stuck = posterior_of(poor, x)
-    stuck.coordinates = posterior.coordinates
-    assert "nats above the fit's" in stuck.draws(positions, chains).diagnostics.concern
+    posterior.responsibilities = posterior.responsibilities[::-1]
+    assert "10 nats above the fit's" in posterior.draws(positions, chains).diagnostics.concern
 
 
 @pytest.mark.parametrize("kind", ["untidy", "counts"])

@@ -6,7 +6,7 @@ import pytest
 from scipy import sparse, stats
 
 import ppl_mixtures as ppm
-from benchmarks.posterior import POSTERIOR_ONLY, WideCase, columns, covered, simulate
+from benchmarks.posterior import POSTERIOR_ONLY, columns
 from tests.posterior.test_calibration import assert_moments
 
 
@@ -51,21 +51,26 @@ def test_a_row_without_counts_is_left_out():
 
 
 def test_intervals_cover_the_truth_on_a_wide_table():
-    hits, sampler = covered(WideCase(100, 200, (0.6, 0.4), True, -2.0), 0)
-    assert (sampler, hits["concentration"].mean()) == ("hmc", pytest.approx(0.9, abs=0.04))
+    random = np.random.default_rng(0)
+    a = np.exp(random.normal(-2, 1.5, 200) + random.normal(0, 0.6, (2, 200)))
+    x = random.multinomial(1500, np.vstack([random.dirichlet(a[0], 60), random.dirichlet(a[1], 40)]))
+    result = (
+        ppm.DirichletTreeMultinomialMixture(2, tree="flat", random_state=0)
+        .fit(x)
+        .to_arviz(x, **POSTERIOR_ONLY)
+    )
+    low, high = np.quantile(columns(result)["concentration"], [0.05, 0.95], axis=0)
+    assert ((low < a) & (a < high)).mean() == pytest.approx(0.9, abs=0.04)
+    assert result["sample_stats"].attrs["divergences"] == 0
 
 
 def test_a_row_between_two_components_jumps_between_them():
     """Both components have the same rows but for the order of the columns, and one row is symmetric."""
-    x = simulate(WideCase(4, 200, (1.0,), True, -1.0), 0).x
-    x = np.vstack(
-        [
-            x,
-            x[:, ::-1],
-            x[:1] * 0 + np.random.default_rng(0).poisson(1, 100).repeat(2)[np.r_[:200:2, 199:0:-2]],
-        ]
-    )
+    random = np.random.default_rng(0)
+    rows = random.poisson(random.gamma(np.exp(random.normal(size=300)), size=(20, 300)))
+    half = random.poisson(random.gamma(1.5, size=150))
+    x = np.vstack([rows, rows[:, ::-1], np.r_[half, half[::-1]]])
     fit = ppm.DirichletTreeMultinomialMixture(2, tree="flat", prior=ppm.Prior(2, 2), random_state=0).fit(x)
-    sizes = fit.to_arviz(x, 400, **POSTERIOR_ONLY)["sample_stats"]["component_size"][..., 0]
-    assert float((abs(sizes - 4.5) > 0.45).mean()) > 0.95, "each draw is sure of the row"
-    np.testing.assert_allclose(sizes.mean("draw"), 4.5, atol=0.25)
+    sizes = fit.to_arviz(x, **POSTERIOR_ONLY)["sample_stats"]["component_size"][..., 0]
+    assert float((abs(sizes - 20.5) > 0.45).mean()) > 0.95, "each draw is sure of the row"
+    np.testing.assert_allclose(sizes.mean("draw"), 20.5, atol=0.2)

@@ -82,7 +82,7 @@ def test_smoothing_keeps_the_order_of_the_ratios_and_sees_a_heavy_tail():
     log_ratios = np.random.default_rng(0).exponential(size=4000)
     weights, k_hat, is_reliable = importance.smooth(0.2 * log_ratios)
     np.testing.assert_allclose(np.median(weights / special.softmax(0.2 * log_ratios)), 1, atol=0.01)
-    assert weights.argmax() == log_ratios.argmax()
+    assert weights[log_ratios.argmax()] == weights.max()
     assert (k_hat, is_reliable) == (pytest.approx(0.2, abs=0.15), True)
     assert importance.smooth(0.9 * log_ratios)[1:] == (pytest.approx(0.9, abs=0.2), False)
 
