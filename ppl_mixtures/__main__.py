@@ -3,136 +3,112 @@
 import argparse
 import sys
 import time
-import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
-
-import numpy as np
+from textwrap import fill
+from typing import TYPE_CHECKING, NamedTuple
 
 import ppl_mixtures as ppm
 
 if TYPE_CHECKING:
     import pandas as pd
-    from xarray import DataTree
 
-DRAWS = 400
+    from ppl_mixtures.estimators.base import BaseMixture
+    from ppl_mixtures.posterior.report import CrossCheck
+
+WIDTH = 100
 
 
 class Example(NamedTuple):
     title: str
-    estimator: Any
+    about: str
+    fit: "BaseMixture"
     data: "pd.DataFrame"
     labels: "pd.Series"
-
-
-class Result(NamedTuple):
-    title: str
-    clusters: "pd.DataFrame"
-    draws: "DataTree"
-    agrees: bool
 
 
 def examples() -> list[Example]:
     from sklearn.datasets import load_wine
 
     oils, wines = ppm.datasets.load_olive_oil(), load_wine(as_frame=True)
+    cultivars = (wines.target + 1).map("cultivar {}".format).rename("cultivar")
     return [
-        Example("Olive oils", ppm.NestedDirichletMixture(random_state=0), oils.data, oils.area),
+        Example(
+            "Olive oils",
+            "fatty acids, in percent",
+            ppm.NestedDirichletMixture(random_state=0, progress=False),
+            oils.data,
+            oils.area,
+        ),
         Example(
             "Wines",
-            ppm.InvertedBetaLiouvilleMixture(random_state=0),
+            "measurements, in various units",
+            ppm.InvertedBetaLiouvilleMixture(random_state=0, progress=False),
             wines.data,
-            wines.target.rename("cultivar"),
+            cultivars,
         ),
     ]
 
 
-def study(example: Example, announce: Callable[[str], None]) -> Result:
-    """Prints all that the library says about one data set."""
-    import arviz_stats
-    import pandas as pd
-    from sklearn.base import clone
+def study(example: Example, announce: Callable[[str], None]) -> bool:
+    """Fits one data set and prints a screenful about it. Returns whether the cross-check agrees."""
     from sklearn.metrics import adjusted_rand_score
 
-    title, estimator, X, labels = example
-    print(f"\n== {title}: {len(X)} rows, {X.shape[1]} columns, {type(estimator).__name__} ==")
-    announce("Choosing the components and the tree")
-    fit = estimator.fit(X)
-    found = fit.predict(X)
-    clusters = pd.crosstab(labels, pd.Series(found, name="component"))
-    print(f"{fit.n_components_} components, {fit.n_zeros_} zeros, and the tree\n{fit.tree_}\n\n{clusters}")
-    print(f"Adjusted Rand index against the known labels: {adjusted_rand_score(labels, found):.2f}\n")
-
-    announce("Running the closed-form updates and SVI")
+    title, about, fit, X, labels = example
+    announce(f"{title}: choosing the clusters and the tree")
+    found = fit.fit_predict(X)
+    announce(f"{title}: drawing from the posterior, and running the closed-form updates and SVI")
     report = fit.cross_check(X)
-    print(f"{report}\n")
 
-    announce("Drawing from the calibrated posterior")
-    draws = fit.to_arviz(X, DRAWS, predictive_draws=0)
-    parts = (draws, "weights"), (draws.sel(component=[0]), "~weights")
-    summary = pd.concat(
-        arviz_stats.summary(part, names, ci_prob=0.9, round_to="none") for part, names in parts
-    )
-    print(f"All weights and component 0, conditional on {draws['posterior'].attrs['conditional_on']}:")
-    print(f"{summary.to_string(float_format=_brief)}\n{_diagnostics(draws)}\n")
-
-    announce("Fitting the flat tree")
-    flat = clone(estimator).set_params(tree="flat", n_components=fit.n_components_).fit(X)
-    ranking = leave_one_out({"learned tree": draws, "flat tree": flat.to_arviz(X, DRAWS, predictive_draws=0)})
-    print(f"Leave-one-out log density, which flatters a tree learned from the same rows:\n{ranking.round(1)}")
-    return Result(title, clusters, draws, report.agrees)
+    paragraphs = [
+        f"{type(fit).__name__} found {fit.n_components_} clusters, without seeing any row's {labels.name}. "
+        f"Adjusted Rand index against the known labels: {adjusted_rand_score(labels, found):.2f}, where 0 is "
+        "chance and 1 a perfect match.",
+        f"It also learned which columns vary together, as a tree: {_outline(fit.tree_)}",
+        f"{report.verdict} Other algorithms ({' and '.join(report.summary.index[1:])}) ran on the same rows, "
+        f"and ended up to {report.summary['distance'].max():.2f} standard deviations from the fit.",
+        *report.differences,
+    ]
+    first, *others = (fill(paragraph, WIDTH) for paragraph in paragraphs)
+    heading = f"\n== {title}: {len(X)} rows of {X.shape[1]} {about} =="
+    print(heading, first, _clusters(example, report), *others, sep="\n\n")
+    return report.agrees
 
 
-def leave_one_out(rivals: dict[str, "DataTree"]) -> "pd.DataFrame":
-    """ArviZ's estimates, their differences from the first rival's, and the rows with a high Pareto k."""
-    import arviz_stats
-    import pandas as pd
-
-    with warnings.catch_warnings(action="ignore", category=UserWarning):  # The last column says the same.
-        scores = [arviz_stats.loo(draws, pointwise=True) for draws in rivals.values()]
-    gaps = np.array([score.elpd_i - scores[0].elpd_i for score in scores])
-    columns = {
-        "elpd": [score.elpd for score in scores],
-        "se": [score.se for score in scores],
-        "difference": gaps.sum(1),
-        "its se": gaps.std(1) * np.sqrt(gaps.shape[1]),
-        "unreliable rows": [int((score.pareto_k > score.good_k).sum()) for score in scores],
-    }
-    return pd.DataFrame(columns, list(rivals))
+def _clusters(example: Example, report: "CrossCheck") -> str:
+    """A line for each cluster: its weight, the labels of its rows, and the columns that mark it."""
+    found, weights = example.fit.predict(example.data), report.table.xs("weight", level="quantity")
+    scores = ((example.data - example.data.mean()) / example.data.std()).groupby(found).mean()
+    lines = [f"{'cluster':<9}{'weight (sd)':<13}{'most of its rows':<27}stands out by"]
+    for cluster, score in scores.iterrows():
+        weight, error = weights.loc[cluster, ["fit", "relative sd"]]
+        counts = example.labels[found == cluster].value_counts()
+        share = f"{weight:.0%} ({weight * error:.1%})"
+        rows = f"{counts.index[0]}, {counts.iloc[0]} of {counts.sum()}"
+        marks = [f"{'high' if score[name] > 0 else 'low'} {name}" for name in score.abs().nlargest(2).index]
+        lines.append(f"{cluster:<9}{share:<13}{rows:<27}{', '.join(marks)}")
+    return "\n".join(lines)
 
 
-def _brief(value: float) -> str:
-    """Three significant digits, or the whole number."""
-    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+def _outline(tree: ppm.Tree) -> str:
+    """The leaves, with each nest in brackets."""
+    members: list[list[str]] = [[] for _ in range(len(tree.nests) + 1)]
+    for branch, parent in enumerate(tree.parents):
+        nest = branch - len(tree.leaves)
+        members[parent].append(tree.leaves[branch] if nest < 0 else f"({', '.join(members[nest])})")
+    return ", ".join(members[-1])
 
 
-def _diagnostics(draws: "DataTree") -> str:
-    found = draws["sample_stats"].attrs.items()
-    return ", ".join(f"{name} {value if isinstance(value, str) else _brief(value)}" for name, value in found)
-
-
-def draw_figure(results: Sequence[Result], path: Path) -> None:
-    """For each data set, the clusters against the labels, over the weights with their intervals."""
+def draw_figure(fitted: Sequence[Example], path: Path) -> None:
+    """For each data set, a heat map of its rows by cluster, over their ordination."""
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(5.5 * len(results), 6.5), layout="constrained")
-    columns = figure.subplots(2, len(results), sharex="col", height_ratios=[2, 1], squeeze=False).T
-    for (title, clusters, draws, _), (top, bottom) in zip(results, columns, strict=True):
-        weights = draws["posterior"]["weights"]
-        components = weights["component"].to_numpy()
-        counts = clusters.reindex(columns=components, fill_value=0).to_numpy()
-        top.imshow(counts, cmap="Blues", aspect="auto", vmin=0)
-        for row, column in np.argwhere(counts):
-            color = "white" if counts[row, column] > counts.max() / 2 else "black"
-            top.text(column, row, counts[row, column], ha="center", va="center", color=color)
-        top.set_yticks(range(len(counts)), map(str, clusters.index), parse_math=False)
-        top.set(title=f"{title}: rows by label and component", ylabel=clusters.index.name)
-        low, middle, high = weights.quantile([0.05, 0.5, 0.95], ["chain", "draw"]).to_numpy()
-        bottom.errorbar(components, middle, [middle - low, high - middle], fmt="o", capsize=3)
-        bottom.set(
-            xlabel="component", ylabel="weight and its 90% interval", xticks=components, ylim=(0, None)
-        )
+    figure = Figure(figsize=(7 * len(fitted), 8), layout="constrained")
+    columns = figure.subplots(2, len(fitted), squeeze=False).T
+    for example, (top, bottom) in zip(fitted, columns, strict=True):
+        ppm.plots.plot_heatmap(example.fit, example.data, groups=example.labels, ax=top)
+        ppm.plots.plot_ordination(example.fit, example.data, ax=bottom)
+        top.set_title(example.title)
     figure.savefig(path, dpi=120)
 
 
@@ -151,11 +127,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.flush()
         print(f"[{time.monotonic() - start:3.0f} s] {step} ...", file=sys.stderr, flush=True)
 
-    results = [study(example, announce) for example in examples()]
+    chosen = examples()
+    failed = [example.title for example in chosen if not study(example, announce)]
     if out is not None:
-        draw_figure(results, out / "clusters.png")
+        draw_figure(chosen, out / "clusters.png")
         print(f"\nWrote {out / 'clusters.png'}")
-    failed = [result.title for result in results if not result.agrees]
     print(f"\nThe cross-check failed for: {', '.join(failed)}." if failed else "\nAll cross-checks agree.")
     return int(bool(failed))
 

@@ -21,17 +21,16 @@ def test_the_command_from_another_folder(tmp_path):
     assert "Olive oils: 572 rows" in run.stdout
     assert run.stdout.count("The cross-check agrees.") == 2
     assert "SVI ..." in run.stderr
-    oils, wines = map(float, re.findall(r"known labels: (\S+)", run.stdout))
+    oils, wines = map(float, re.findall(r"known labels: ([\d.]+)", " ".join(run.stdout.split())))
     assert oils > 0.7
     assert wines > 0.8
-    assert [float(gap) < -50 for gap in re.findall(r"flat tree +\S+ +\S+ +(\S+)", run.stdout)] == [True, True]
+    assert re.search(r"\n0 +\d+% \([12].\d%\) +South-Apulia, \d+ of \d+ +high palmitoleic", run.stdout)
+    assert max(len(screen.splitlines()) for screen in run.stdout.split("\n== ")) <= 30
     assert imread(tmp_path / "figures" / "clusters.png").std() > 0
 
 
 def test_a_failed_cross_check_fails_the_command(monkeypatch, capsys):
-    monkeypatch.setattr(
-        command, "study", lambda one, _: command.Result(one.title, None, None, one.title != "Wines")
-    )
+    monkeypatch.setattr(command, "study", lambda example, _: example.title != "Wines")
     assert command.main([]) == 1
     assert "failed for: Wines." in capsys.readouterr().out
 
