@@ -1,6 +1,6 @@
 """Executes the notebooks, two at a time. Their asserts make a wrong number a failure.
 
-A notebook that names the environment variable PPL_MIXTURES_DATA is skipped when it is unset.
+Their optional sections run too if the environment variable PPL_MIXTURES_DATA names a folder of data sets.
 """
 
 import argparse
@@ -22,9 +22,6 @@ SECONDS_PER_CELL = 900
 def run(path: Path, write: bool) -> bool:
     """Executes one notebook and prints its line. Returns False if it failed."""
     notebook = nbformat.read(path, as_version=4)
-    if not os.environ.get(DATA) and any(DATA in c.source for c in notebook.cells if c.cell_type == "code"):
-        print(f"skipped {path.name}: {DATA} is unset", flush=True)
-        return True
     client = NotebookClient(notebook, timeout=SECONDS_PER_CELL, record_timing=False, coalesce_streams=True)
     start = time.monotonic()
     try:

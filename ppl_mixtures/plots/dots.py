@@ -94,5 +94,5 @@ def most_telling(fit: BaseMixture, values: Values) -> np.ndarray:
 
 def omissions(fit: BaseMixture, shown: int, among: int, what: str) -> str:
     """A title that says what was left out, if anything was."""
-    why = "differ most" if fit.n_components_ > 1 else "are largest"
+    why = "differ most" if fit.n_components_ > 1 else "weigh most"
     return f"The {shown} of {among:,} {what} that {why}" * (shown < among)

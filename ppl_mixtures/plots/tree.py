@@ -96,6 +96,8 @@ def _choose_branches(fit: BaseMixture, count: int) -> set[int]:
     """The most telling branches and their parents. Shares within rare nests are noisy, and count less."""
     layout, shares = fit.tree_.layout, branch_shares(fit.tree_, fit.concentration_.to_numpy())
     parent_mass = fit.weights_ @ (np.exp(layout.path_sums(np.log(shares))) / shares)
+    if fit.n_components_ == 1:  # A branch that takes nearly all of its parent only repeats it.
+        shares = shares * (1 - shares)
     chosen: set[int] = set()
     for branch in most_telling(fit, shares * parent_mass).tolist():
         for node in (branch, layout.n_leaves + int(layout.block[branch])):
