@@ -70,7 +70,7 @@ def logsumexp_by_index(values: jax.Array, index: AnyArray, size: int) -> jax.Arr
     """`log(sum_by_index(exp(values)))` without underflow. JAX only."""
     top = max_by_index(jax.lax.stop_gradient(values), index, size)
     top = jnp.where(jnp.isfinite(top), top, 0)
-    return top + safe_log(sum_by_index(jnp.exp(values - top[..., index]), index, size))
+    return top + safe_log(sum_by_index(jnp.exp(values - top.take(index, -1)), index, size))
 
 
 def safe_log(x: jax.Array) -> jax.Array:

@@ -43,7 +43,7 @@ class Blocks(_Fields):
         """Each block's value, repeated for its entries."""
         if self.size == 1 and namespace(values) is jnp:
             return jnp.broadcast_to(values, (*values.shape[:-1], len(self.of_entry)))
-        return values.take(self.of_entry, -1) if type(values) is np.ndarray else values[..., self.of_entry]
+        return values.take(self.of_entry, -1)  # JAX 0.8.1 miscompiles `constants[..., index]`, but not this.
 
     def log_normalizer(self, a: Float[AnyArray, "*batch entries"]) -> Float[AnyArray, "*batch blocks"]:
         """`sum(lgamma(a)) - lgamma(A)`, the log of the multivariate beta function."""

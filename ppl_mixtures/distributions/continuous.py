@@ -128,7 +128,7 @@ class ContinuousFamily(TreeDistribution):
         parting = above - jnp.log1p(1 / self._tree_blocks.total(self.branch_concentration))
         by_node = jnp.concatenate([ratios[..., :n_leaves], parting], -1) + self._log_size_moments()[1]
         log_mean = self._log_mean()
-        shared = by_node[..., common_ancestors(self.tree.layout)]
+        shared = by_node.take(common_ancestors(self.tree.layout), -1)
         return _covariance(log_mean[..., None] + log_mean[..., None, :], shared)
 
     @property

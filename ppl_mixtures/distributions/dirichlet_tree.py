@@ -110,7 +110,7 @@ class SimplexFamily(ContinuousFamily):
         subtree = self.tree.subtree(nest)
         position = {name: i for i, name in enumerate(self.tree.branches)}
         kept = np.array([position[name] for name in subtree.branches])
-        return DirichletTree(self.branch_concentration[..., kept], subtree)
+        return DirichletTree(self.branch_concentration.take(kept, -1), subtree)
 
 
 class DirichletTree(SimplexFamily):

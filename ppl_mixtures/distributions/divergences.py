@@ -153,7 +153,7 @@ def _divergence(measure: _Measure, p: Distribution, q: Distribution) -> Array:
 def _evaluate(
     measure: _Measure, p: ContinuousFamily, q: ContinuousFamily, order: Array, scales_differ: bool
 ) -> Array:
-    first, second = p.branch_concentration, q.branch_concentration[..., order]
+    first, second = p.branch_concentration, jnp.take(q.branch_concentration, order, -1)
     value = measure.of_blocks(blocks_of(p.tree.layout), first, second)
     same = (first == second).all(-1)
     if isinstance(p, LiouvilleFamily):

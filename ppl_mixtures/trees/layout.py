@@ -77,8 +77,8 @@ class Layout(NamedTuple):
         nothing = xp.zeros_like(branches[..., :1])
         above = xp.concatenate([branches[..., self.n_leaves :], nothing], -1)
         for ancestor in self.jumps:
-            above = above + xp.concatenate([above, nothing], -1)[..., ancestor]
-        return branches + above[..., self.block]
+            above = above + xp.concatenate([above, nothing], -1).take(ancestor, -1)
+        return branches + above.take(self.block, -1)
 
 
 def matching_branches(layout: Layout, other: Layout) -> Int[np.ndarray, " branches"] | None:

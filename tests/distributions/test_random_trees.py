@@ -115,6 +115,23 @@ def test_special_cases_match_scipy():
     assert_allclose(*zip(*pairs, strict=True), atol=2e-5)
 
 
+def test_constant_parameters_compile_to_the_same_numbers():
+    """The compiler works constants out ahead, and JAX 0.8.1 does that wrongly for some kinds of indexing."""
+    rng = np.random.default_rng(0)
+    tree = oracles.random_tree(rng, 7)
+    a, x = (
+        np.float32(rng.uniform(1, 9, (3, len(tree.branches)))),
+        np.float32(rng.dirichlet(np.ones(7), (4, 1))),
+    )
+
+    def quantities(a):
+        each = ppm.DirichletTree(a, tree)
+        return each.log_prob(x), each.covariance_matrix, each.entropy(), each.marginal(tree.nests[0]).mean
+
+    for folded, computed in zip(jax.jit(lambda: quantities(a))(), jax.jit(quantities)(a), strict=True):
+        assert_allclose(folded, computed, rtol=1e-4)
+
+
 def test_a_cascade_of_ten_thousand_leaves():
     rng = np.random.default_rng(0)
     ones, rests = rng.uniform(1, 3, 9_999), 2.0 * np.arange(9_999, 0, -1)
