@@ -24,8 +24,7 @@ from ppl_mixtures.families.continuous import log_statistics
 from ppl_mixtures.search.search import FEWEST_ROWS
 from ppl_mixtures.search.tree_search import learn_tree
 from ppl_mixtures.tables import Columns, Table, read_table
-from ppl_mixtures.tables.survey import fit_limits, survey
-from ppl_mixtures.trees import Tree
+from ppl_mixtures.tables.survey import fit_limits, survey, with_limits
 from ppl_mixtures.trees.names import listing
 
 STAND_IN = 0.65
@@ -39,7 +38,7 @@ class TreeFeatures(TransformerMixin, BaseEstimator):
 
     These are the Dirichlet tree's sufficient statistics, so a linear classifier on them can match the Bayes
     rule between any two such distributions. A zero is read as 0.65 of its detection limit, also in a row that
-    is all zero; such rows do not count in `fit`.
+    is all zero; such rows do not count in `fit`. Missing cells must be filled in first.
 
     Parameters
     ----------
@@ -89,8 +88,10 @@ class TreeFeatures(TransformerMixin, BaseEstimator):
         table, tree = with_first_tree(self.tree, _read(X))
         if not (present := table.values.sum(1) > 0).any():
             raise ValueError("X is all zero, so it has no shares; check how it was read or filtered.")
+        found = survey(table, present)
+        limits, table = fit_limits(self.detection_limit, table, found, composition=True)
         groups, table = _groups(y, table, present), Table(table.values[present], table.columns)
-        family = self._first_family(table, tree)
+        family = Censored(Compositions(tree, {"concentration": weak_prior(found).gamma}), limits)
         shares = np.eye(groups.max() + 1)[groups].T
         x = family.standardize(family.complete(table.values, None, shares))
         if is_word(self.tree, "learn") and x.shape[1] > 2:
@@ -175,22 +176,17 @@ class TreeFeatures(TransformerMixin, BaseEstimator):
         kernel = np.exp(-float(gamma) * self._distances(logs, other_logs))
         return table.realign(others.realign(kernel.T, np.nan).T, np.nan)
 
-    def _first_family(self, table: Table, tree: Tree) -> Censored:
-        found, columns = survey(table, None), Columns(tree.leaves, True)
-        limits, _ = fit_limits(self.detection_limit, table, found, composition=True, columns=columns)
-        return Censored(Compositions(tree, {"concentration": weak_prior(found).gamma}), limits)
-
     def _read_logs(self, X: TableLike) -> tuple[Table, Float[np.ndarray, "rows branches"]]:
         check_is_fitted(self)
-        table = _read(X, self._columns)
+        table = with_limits(self._family.limits, None, _read(X, self._columns))
         return table, self._log_shares(table.values)
 
     def _log_shares(self, values: np.ndarray) -> Float[np.ndarray, "rows branches"]:
         limits = self._family.limits
-        x = values / np.maximum(values.sum(1, keepdims=True, dtype=float), np.finfo(float).tiny)
-        return log_statistics(
-            self.tree_.layout, np.where(x > 0, x, STAND_IN * limits.by_column / limits.typical_total)
-        )["log_shares"].T
+        has_shares = (values > 0).any(1, keepdims=True)
+        stand_ins = STAND_IN * np.where(has_shares, limits.of_cells(values), limits.of_typical_row)
+        x = np.where(values > 0, values, stand_ins)
+        return log_statistics(self.tree_.layout, x / x.sum(1, keepdims=True))["log_shares"].T
 
     def _distances(self, logs: np.ndarray, other_logs: np.ndarray) -> Float[np.ndarray, "rows others"]:
         used = np.isin(np.arange(logs.shape[1]), self._branches)
@@ -209,7 +205,15 @@ class TreeFeatures(TransformerMixin, BaseEstimator):
 
 
 def _read(X: TableLike, like: Columns | None = None) -> Table:
-    return read_table(sparse.csr_array(X).toarray() if sparse.issparse(X) else X, like=like, zero_rows=True)
+    dense = sparse.csr_array(X).toarray() if sparse.issparse(X) else X
+    table = read_table(dense, like=like, zero_rows=True, missing=True)
+    if np.isnan(table.values.min()):
+        row, column = np.argwhere(np.isnan(table.values))[0].tolist()
+        raise ValueError(
+            f"X has a missing value (NaN) at {table.describe_row(row)}, {table.columns.describe(column)}; "
+            "features need every part. Fill it in first, as with NestedDirichletMixture().fit(X).impute(X)."
+        )
+    return table
 
 
 def _groups(y: ArrayLike | None, table: Table, present: np.ndarray) -> Int[np.ndarray, " rows"]:

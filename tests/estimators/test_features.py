@@ -87,3 +87,11 @@ def test_the_kernel_is_blind_below_max_depth():
 def test_bad_settings_are_named(settings):
     with pytest.raises(ValueError, match=f"{next(iter(settings))}="):
         ppm.TreeFeatures(**settings).fit(FRAME)
+
+
+def test_a_limit_is_set_against_its_own_row():
+    features = ppm.TreeFeatures("flat", log=False, detection_limit=2).fit([[50, 50, 0], [40, 60, 0]])
+    expected = [np.array([300, 700, 1.3]) / 1001.3, np.array([30, 70, 6.5]) / 106.5]
+    np.testing.assert_allclose(features.transform([["300", "700", "0"], ["30", "70", "<10"]]), expected)
+    with pytest.raises(ValueError, match=r"NaN.*row 0, column 2.*impute"):
+        features.transform([[30, 70, None]])
