@@ -28,6 +28,8 @@ class RegressionPrior:
         The scale of the half-Normal prior on the standard deviation of random intercepts.
     skew
         Of `log(alpha / beta)`, for a total.
+    dropout
+        Of the logit of each part's chance of dropout, about -5. Only parts with zeros have one.
 
     Examples
     --------
@@ -41,6 +43,7 @@ class RegressionPrior:
     precision_slope: float = 1.0
     group: float = 1.0
     skew: float = 1.5
+    dropout: float = 2.5
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
@@ -52,3 +55,4 @@ class RegressionPrior:
 
 
 TYPICAL_LOG_PRECISION = 3.0
+TYPICAL_DROPOUT_LOGIT = -5.0

@@ -14,12 +14,13 @@ from jaxtyping import Array, Float
 from numpy.typing import ArrayLike
 from numpyro.distributions import Distribution, HalfNormal, Normal
 
-from ppl_mixtures.aliases import PerColumn, TableLike, TreeLike
+from ppl_mixtures.aliases import LimitsLike, PerColumn, TableLike, TreeLike
 from ppl_mixtures.arrays import AnyArray, is_traced, namespace
 from ppl_mixtures.distributions import DirichletTree, DirichletTreeMultinomial, InvertedBetaLiouville
+from ppl_mixtures.distributions.censored import ZeroCensored
 from ppl_mixtures.distributions.parameters import as_named_vector, require
 from ppl_mixtures.families.regression_prior import TYPICAL_LOG_PRECISION, RegressionPrior
-from ppl_mixtures.models.data import Data, read_data
+from ppl_mixtures.models.data import Data, cell_limits, read_data
 from ppl_mixtures.models.mixtures import Priors
 from ppl_mixtures.trees.matching import align_rows, row_labels
 
@@ -37,6 +38,8 @@ def nested_dirichlet_regression(
     groups: Groups = None,
     tree: TreeLike | None = None,
     priors: Priors = None,
+    detection_limit: LimitsLike = None,
+    lost: ArrayLike = 0.0,
 ) -> Array:
     """A regression of compositions, which follow a Dirichlet tree. It returns the site `y`.
 
@@ -56,6 +59,8 @@ def nested_dirichlet_regression(
         By site name, each broadcast to its site. The defaults have the scales of `RegressionPrior()`, divided
         by each column's standard deviation, so center the columns. The logits of a node are identified only
         up to a common shift, which the prior alone holds: subtract their mean from the draws.
+    detection_limit, lost : optional
+        As in `nested_dirichlet_mixture`, for rows with zeros or missing cells.
 
     Examples
     --------
@@ -66,10 +71,13 @@ def nested_dirichlet_regression(
     >>> draws["coef"].shape, draws["y"].shape
     ((5, 2, 4), (5, 20, 3))
     """
-    data = read_data(y, tree, len(design))  # type: ignore[arg-type]
+    data = read_data(y, tree, len(design), missing=True)  # type: ignore[arg-type]
     logits, log_precision = _sample_predictors(data, design, precision_design, groups, priors)
-    shares = None if data.x is None else data.x / data.x.sum(1, keepdims=True)
-    return _observe(DirichletTree.from_logits(logits, jnp.exp(log_precision), data.tree), shares)
+    shares, limits = data.x, cell_limits(detection_limit, data, composition=True)
+    if shares is not None:
+        totals = namespace(shares).nansum(shares, 1, keepdims=True)
+        shares, limits = shares / totals, None if limits is None else limits / totals
+    return _observe(DirichletTree.from_logits(logits, jnp.exp(log_precision), data.tree), shares, limits, lost)
 
 
 def dirichlet_tree_multinomial_regression(
@@ -82,7 +90,9 @@ def dirichlet_tree_multinomial_regression(
     priors: Priors = None,
     total_count: ArrayLike | None = None,
 ) -> Array:
-    """A regression of counts, given their totals, with the arguments of `nested_dirichlet_regression`.
+    """A regression of counts, given their totals.
+
+    It takes the arguments of `nested_dirichlet_regression` but those for zeros, which are ordinary counts.
 
     Parameters
     ----------
@@ -107,6 +117,8 @@ def inverted_beta_liouville_regression(
     groups: Groups = None,
     tree: TreeLike | None = None,
     priors: Priors = None,
+    detection_limit: LimitsLike = None,
+    lost: ArrayLike = 0.0,
     units: PerColumn | None = None,
 ) -> Array:
     """A regression of positive vectors, with the arguments of `nested_dirichlet_regression`.
@@ -119,9 +131,12 @@ def inverted_beta_liouville_regression(
     units : array of shape (parts,), optional
         So that `y / units` follows the plain distribution.
     """
-    data = read_data(y, tree, len(design))  # type: ignore[arg-type]
+    data = read_data(y, tree, len(design), zero_rows=True, missing=True)  # type: ignore[arg-type]
     known = None if units is None else as_named_vector("The model's `units`", units, data.tree.leaves)
-    log_total = 0.0 if data.x is None else jnp.log((data.x / (1.0 if known is None else known)).sum(1)).mean()
+    log_total: AnyArray | float = 0.0
+    if data.x is not None:
+        totals = jnp.nansum(data.x / (1.0 if known is None else known), 1)
+        log_total = jnp.log(jnp.where(totals > 0, totals, 1)).mean(where=totals > 0)
     chosen = dict(priors or {})
     skew = numpyro.sample("skew", chosen.pop("skew", Normal(0.0, WEAK.skew)))
     mean, log_precision = _sample_predictors(data, design, precision_design, groups, chosen, log_total)
@@ -129,9 +144,8 @@ def inverted_beta_liouville_regression(
     direction = DirichletTree.from_logits(mean[:, :-1], precision[:, :-1], data.tree)
     alpha, beta = (precision[:, -1] * (1 + jnp.exp(sign * skew)) for sign in (1, -1))
     scale = jnp.exp(mean[:, -1] - skew)
-    return _observe(
-        InvertedBetaLiouville(direction.concentration, alpha, beta, scale, data.tree, known), data.x
-    )
+    base = InvertedBetaLiouville(direction.concentration, alpha, beta, scale, data.tree, known)
+    return _observe(base, data.x, cell_limits(detection_limit, data, composition=False), lost)
 
 
 def _sample_predictors(
@@ -216,6 +230,6 @@ def _own_rows(name: str, value: object, data: Data) -> AnyArray:
     return rows if table is None or table.kept is None else rows[table.kept]
 
 
-def _observe(distribution: Distribution, y: AnyArray | None) -> Array:
-    with numpyro.plate("row", distribution.batch_shape[0]):
-        return numpyro.sample("y", distribution, obs=y)
+def _observe(base: Distribution, y: AnyArray | None, limits: AnyArray | None = None, lost: ArrayLike = 0.0) -> Array:
+    with numpyro.plate("row", base.batch_shape[0]):
+        return numpyro.sample("y", base if limits is None else ZeroCensored(base, limits, lost), obs=y)

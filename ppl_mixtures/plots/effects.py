@@ -199,10 +199,8 @@ def plot_shares(
         )
 
     ax = new_axes(ax)
-    observed = (
-        tree.layout.branch_sums(response.scaled)
-        / np.where(response.totals > 0, response.totals, np.nan)[:, None]
-    )
+    totals = np.where(response.totals > 0, response.totals, np.nan)[:, None]
+    observed = tree.layout.branch_sums(response.values / result.schema.units) / totals
     x, x_rows = (
         (grid[along], frame[along])
         if is_line

@@ -130,7 +130,7 @@ class _State:
         self.equations = NormalEquations(design, self.weights, self.penalty)
         fixed, random = self.equations.prediction_variances()
         self.fixed_leverage = self.weights * fixed
-        self.room = np.maximum(1 - self.fixed_leverage - self.weights * random, TINY) * (weights > 0)
+        self.room = np.maximum(1 - self.fixed_leverage - self.weights * random, TINY) * (weights > 0) * (rest > TINY)
         self.gradient = design.project(observed + extra - expected) - self.penalty * coefficients
 
     def row_dispersions(self, log_abundance: PerBranch) -> Dispersions:

@@ -1,6 +1,7 @@
 """The estimator that the three regressions share."""
 
 import warnings
+from abc import ABC, abstractmethod
 from numbers import Real
 from typing import ClassVar, Literal, Self
 
@@ -14,8 +15,8 @@ from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.utils import check_random_state
 
 from ppl_mixtures import storage
-from ppl_mixtures.aliases import PathLike, Seed, TableLike, TreeLike
-from ppl_mixtures.estimators.settings import is_word, probability, whole_number
+from ppl_mixtures.aliases import LimitsLike, PathLike, Seed, TableLike, TreeLike
+from ppl_mixtures.estimators.settings import is_word, probability, whole_number, with_first_tree
 from ppl_mixtures.families.regression_prior import RegressionPrior
 from ppl_mixtures.parallel.threads import worker_threads
 from ppl_mixtures.predictive import PredictiveCheck, check_predictions
@@ -42,7 +43,7 @@ MAX_CELLS = 5 * 10**7
 """Of rows times branches. A fit holds some twenty such arrays."""
 
 
-class BaseRegression(BaseEstimator):
+class BaseRegression(BaseEstimator, ABC):
     """Reads the tables and the settings, fits, and keeps the result."""
 
     kind: ClassVar[Kind]
@@ -91,9 +92,15 @@ class BaseRegression(BaseEstimator):
         if not (isinstance(self.tol, Real) and 0 < float(self.tol) < np.inf):
             raise ValueError(f"tol={self.tol!r} is not allowed; give a positive number of nats.")
         prior, max_steps = _read_prior(self.prior), whole_number("max_iter", self.max_iter)
-        table = self._read_table(Y)
-        frame, schema = beside(covariates, table), self._schema(table)
-        response = self._response(schema, table)
+        if is_word(self.tree, "learn"):
+            raise ValueError("A regression does not learn its tree; pass a mixture's tree_, or tree='flat'.")
+        table, tree = with_first_tree(self.tree, self._read_table(Y))
+        if (n_cells := table.values.shape[0] * len(tree.branches)) > MAX_CELLS:
+            raise ValueError(
+                f"Y has {n_cells:,} rows times branches, past the limit of {MAX_CELLS:,}; merge the rarest "
+                "parts, or take a sample of the rows."
+            )
+        frame, response = beside(covariates, table), self._pose(table, tree)
         with worker_threads(1):
             self.result_ = fit_regression(
                 response, frame, (self.formula, self.precision), prior, self.tol, max_steps
@@ -172,9 +179,14 @@ class BaseRegression(BaseEstimator):
         """The rows' fitted distributions, before any part is read as zero, with the batch shape `(rows,)`."""
         return self.result_.distribution(self.result_.predictors(read_covariates(covariates)))
 
-    def score_samples(self, covariates: Covariates, Y: TableLike) -> Float[np.ndarray, " rows"]:
-        """The log density of each row of Y, given the random intercepts, and NaN for a wholly empty row."""
-        frame, response, table = self.read(covariates, Y)
+    def score_samples(
+        self, covariates: Covariates, Y: TableLike, *, detection_limit: LimitsLike = None
+    ) -> Float[np.ndarray, " rows"]:
+        """The log density of each row of Y, given the random intercepts, and NaN for a wholly empty row.
+
+        A `detection_limit` stands in for the fitted one.
+        """
+        frame, response, table = self.read(covariates, Y, detection_limit)
         return table.realign(response.log_densities(self.result_.predictors(frame)), np.nan)
 
     def score(self, covariates: Covariates, Y: TableLike) -> float:
@@ -189,9 +201,10 @@ class BaseRegression(BaseEstimator):
         It takes `n_simulations` and `random_state`, and reports, as a mixture's `predictive_check` does.
         """
         frame, response, _ = self.read(covariates, Y)
+        at = self.result_.predictors(frame)
         random = check_random_state(self.random_state if random_state is None else random_state)
         return check_predictions(
-            lambda rows: (response.values[rows], self.distribution(frame.iloc[rows])),
+            lambda rows: (response.values[rows], self.result_.recorded(at, response, rows)),
             len(frame),
             self.tree_.leaves,
             amounts=self.kind == "positive",
@@ -207,10 +220,10 @@ class BaseRegression(BaseEstimator):
             {"estimator": known.__name__, "settings": settings, **describe_result(self.result_)}, path
         )
 
-    def read(self, covariates: Covariates, Y: TableLike) -> tuple[pd.DataFrame, Response, Table]:
+    def read(self, covariates: Covariates, Y: TableLike, detection_limit: LimitsLike = None) -> tuple[pd.DataFrame, Response, Table]:
         """Two tables as the fit sees them: with the same rows, and Y's columns in the fitted order."""
         table = self._read_table(Y, self.result_.schema.columns)
-        return beside(covariates, table), self._response(self.result_.schema, table), table
+        return beside(covariates, table), self._response(table, detection_limit), table
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_result" in vars(self)
@@ -278,32 +291,17 @@ class BaseRegression(BaseEstimator):
             result.sites(result.coefficients, result.scales)[site], index, pd.Index(columns, name=across)
         )
 
+    @abstractmethod
     def _read_table(self, Y: TableLike, like: Columns | None = None) -> Table:
-        return read_counts(Y, like=like) if self.kind == "counts" else read_table(Y, like=like)
+        """Y's checked numbers, in the order of `like`."""
 
-    def _schema(self, table: Table) -> Schema:
-        """Checks that the table can be fitted, and gives it its tree."""
-        if is_word(self.tree, "learn"):
-            raise ValueError("A regression does not learn its tree; pass a mixture's tree_, or tree='flat'.")
-        tree = match_tree(self.tree, table.columns)
-        if self.kind == "counts":
-            check_count_table(table)
-        else:
-            check_fit_table(table, composition=self.kind == "proportions")
-        return Schema(self.kind, table.columns, tree, self._units(Columns(tree.leaves, named=True)))
+    @abstractmethod
+    def _pose(self, table: Table, tree: Tree) -> Response:
+        """Checks that the table can be fitted, and learns its schema."""
 
-    def _units(self, columns: Columns) -> Float[np.ndarray, " leaves"]:
-        return np.ones(len(columns.names))
-
-    def _response(self, schema: Schema, table: Table) -> Response:
-        if (n_cells := table.values.shape[0] * len(schema.branches)) > MAX_CELLS:
-            raise ValueError(
-                f"Y has {n_cells:,} rows times branches, past the limit of {MAX_CELLS:,}; merge the rarest "
-                "parts, or take a sample of the rows."
-            )
-        return Response(
-            schema, np.asarray(table.values.toarray() if self.kind == "counts" else table.values, float)
-        )
+    @abstractmethod
+    def _response(self, table: Table, detection_limit: LimitsLike) -> Response:
+        """Rows in the fitted schema."""
 
 
 def _read_prior(prior: object) -> RegressionPrior | None:

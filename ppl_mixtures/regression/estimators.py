@@ -1,6 +1,7 @@
 """The regressions of proportions, of counts and of positive vectors."""
 
 import warnings
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -8,16 +9,69 @@ from jaxtyping import Float
 from numpy.typing import ArrayLike
 from numpyro.distributions import Distribution
 
-from ppl_mixtures.aliases import PerColumn, Seed, TreeLike
+from ppl_mixtures.aliases import LimitsLike, PerColumn, Seed, TableLike, TreeLike
+from ppl_mixtures.censoring.limits import Limits
+from ppl_mixtures.regression.response import Response, Schema
+from ppl_mixtures.trees import Tree
+from ppl_mixtures.tables.survey import fit_limits, survey, with_limits
 from ppl_mixtures.regression.base import BaseRegression, PriorLike
 from ppl_mixtures.regression.inputs import Covariates, read_covariates
 from ppl_mixtures.regression.likelihood import total_parameters
 from ppl_mixtures.regression.saving import restore_result
 from ppl_mixtures.storage import Content, decode
-from ppl_mixtures.tables import Columns, per_column
+from ppl_mixtures.tables import Columns, Table, check_count_table, check_fit_table, per_column, read_counts, read_table, with_ranges
 
 
-class NestedDirichletRegression(BaseRegression):
+class ContinuousRegression(BaseRegression):
+    """A regression of measured amounts, which may be under a detection limit or missing."""
+
+    def __init__(
+        self,
+        formula: str = "1",
+        *,
+        precision: str = "1",
+        tree: TreeLike = "flat",
+        prior: PriorLike = "weak",
+        detection_limit: LimitsLike = None,
+        tol: float = 1e-6,
+        max_iter: int = 200,
+        random_state: Seed = None,
+    ) -> None:
+        settings: dict[str, Any] = {"tol": tol, "max_iter": max_iter, "random_state": random_state}
+        super().__init__(formula, precision=precision, tree=tree, prior=prior, **settings)
+        self.detection_limit = detection_limit
+
+    @property
+    def lost_(self) -> pd.Series:
+        """Each part's chance of dropout: of reading zero whatever its size."""
+        leaves = pd.Index(self.tree_.leaves, name="part")
+        return pd.Series(self.result_.lost(self.result_.coefficients.shape)[: len(leaves)], leaves, name="lost")
+
+    def _read_table(self, Y: TableLike, like: Columns | None = None) -> Table:
+        return read_table(Y, like=like, missing=True, zero_rows=self.kind == "positive")
+
+    def _pose(self, table: Table, tree: Tree) -> Response:
+        composition, named = self.kind == "proportions", Columns(tree.leaves, named=True)
+        check_fit_table(table, composition=composition)
+        table = with_ranges(table, composition=composition, weights=None)
+        limits, table = fit_limits(self.detection_limit, table, survey(table, None), composition=composition, columns=named)
+        return _with_cell_limits(Schema(self.kind, table.columns, tree, self._units(named), limits), table)
+
+    def _response(self, table: Table, detection_limit: LimitsLike) -> Response:
+        schema, named = self.result_.schema, Columns(self.tree_.leaves, named=True)
+        return _with_cell_limits(schema, with_limits(cast(Limits, schema.limits), detection_limit, table, named))
+
+    def _units(self, columns: Columns) -> Float[np.ndarray, " leaves"]:
+        return np.ones(len(columns.names))
+
+
+def _with_cell_limits(schema: Schema, table: Table) -> Response:
+    """In the table, a zero with a limit of its own is minus that limit."""
+    values = np.asarray(table.values, float)
+    return Response(schema, np.maximum(values, 0), cast(Limits, schema.limits).of_cells(values))
+
+
+class NestedDirichletRegression(ContinuousRegression):
     """A regression of proportions, which follow a Nested Dirichlet (Dirichlet-tree) distribution.
 
     In each node of the tree, the children's mean shares are a softmax of linear predictors, and the log
@@ -33,6 +87,8 @@ class NestedDirichletRegression(BaseRegression):
         As for a mixture: a `Tree`, Newick text or its path, nested lists, "flat" or "cascade".
     prior : "weak", RegressionPrior or None
         None gives the maximum likelihood.
+    detection_limit : float, list, dict or table like Y, optional
+        As for a mixture: the value under which a part reads zero. Zeros and missing cells are integrated out.
     tol : float
         The fit has converged when no node can gain this many nats.
     max_iter : int
@@ -46,6 +102,7 @@ class NestedDirichletRegression(BaseRegression):
         The coefficients, by term and by branch or node.
     random_intercepts_ : dict of DataFrame
     random_scales_ : DataFrame
+    lost_ : Series
     tree_ : Tree
     log_likelihood_ : float
     converged_ : bool
@@ -86,8 +143,20 @@ class DirichletTreeMultinomialRegression(BaseRegression):
         totals = round(result.summary.typical_total) if total_count is None else np.asarray(total_count)
         return result.distribution(result.predictors(read_covariates(covariates)), totals)
 
+    def _read_table(self, Y: TableLike, like: Columns | None = None) -> Table:
+        return read_counts(Y, like=like)
 
-class InvertedBetaLiouvilleRegression(BaseRegression):
+    def _pose(self, table: Table, tree: Tree) -> Response:
+        check_count_table(table)
+        return Response(Schema(self.kind, table.columns, tree, np.ones(len(tree.leaves)), None), table.values.toarray())
+
+    def _response(self, table: Table, detection_limit: LimitsLike) -> Response:
+        if detection_limit is not None:
+            raise ValueError("Counts have no detection_limit, since a zero count is ordinary data; drop it.")
+        return Response(self.result_.schema, table.values.toarray())
+
+
+class InvertedBetaLiouvilleRegression(ContinuousRegression):
     """A regression of positive vectors, which follow an Inverted Beta-Liouville distribution.
 
     The direction is regressed as in `NestedDirichletRegression`, and the log scale of the total is linear in
@@ -113,25 +182,19 @@ class InvertedBetaLiouvilleRegression(BaseRegression):
         tree: TreeLike = "flat",
         units: PerColumn | None = None,
         prior: PriorLike = "weak",
+        detection_limit: LimitsLike = None,
         tol: float = 1e-6,
         max_iter: int = 200,
         random_state: Seed = None,
     ) -> None:
-        super().__init__(
-            formula,
-            precision=precision,
-            tree=tree,
-            prior=prior,
-            tol=tol,
-            max_iter=max_iter,
-            random_state=random_state,
-        )
+        settings: dict[str, Any] = {"tol": tol, "max_iter": max_iter, "random_state": random_state}
+        super().__init__(formula, precision=precision, tree=tree, prior=prior, detection_limit=detection_limit, **settings)
         self.units = units
 
     @property
     def skew_(self) -> float:
         """The total's `log(alpha / beta)`."""
-        return float(self.result_.coefficients.shape[0, -1])
+        return float(self.result_.coefficients.shape[0, len(self.result_.schema.nodes)])
 
     @property
     def scale_coef_(self) -> pd.Series:
@@ -147,7 +210,7 @@ class InvertedBetaLiouvilleRegression(BaseRegression):
         RuntimeWarning
             If the total's tail is so heavy that a mean is infinite.
         """
-        alpha, beta, log_scale = total_parameters(self.result_.predictors(read_covariates(covariates)))
+        alpha, beta, log_scale = total_parameters(self.result_.predictors(read_covariates(covariates)), self.result_.blocks.size)
         if (beta <= 1).any():
             warnings.warn(
                 f"The total's beta is {beta.min():.2g}, so its tail is too heavy for a finite mean; use "

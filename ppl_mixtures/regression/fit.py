@@ -1,6 +1,6 @@
 """Fits a regression, and holds what the fit leaves behind."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +10,8 @@ from numpyro.distributions import Distribution
 
 from ppl_mixtures.blocks import Blocks
 from ppl_mixtures.distributions import DirichletTree, DirichletTreeMultinomial, InvertedBetaLiouville
+from ppl_mixtures.distributions.censored import ZeroCensored
+from scipy.special import expit
 from ppl_mixtures.families.regression_prior import RegressionPrior
 from ppl_mixtures.regression.abundance import fit_slopes
 from ppl_mixtures.regression.design import Design
@@ -20,7 +22,7 @@ from ppl_mixtures.regression.newton import find_mode
 from ppl_mixtures.regression.objective import Objective, Scales
 from ppl_mixtures.regression.response import Kind, Response, Schema
 
-FLAT = RegressionPrior(*[1e6] * 6)
+FLAT = RegressionPrior(*[1e6] * len(fields(RegressionPrior)))
 """Stands for no prior. It moves no estimate that exists, and keeps the equations solvable if none does."""
 
 
@@ -85,8 +87,23 @@ class RegressionResult:
             return DirichletTree(a, tree)
         if self.kind == "counts":
             return DirichletTreeMultinomial(a, tree, total_count)
-        alpha, beta, log_scale = total_parameters(at)
+        alpha, beta, log_scale = total_parameters(at, self.blocks.size)
         return InvertedBetaLiouville(a, alpha, beta, np.exp(log_scale), tree, self.schema.units)
+
+    def lost(self, shape: np.ndarray) -> Float[np.ndarray, " branches"]:
+        """Each branch's chance of dropout, from the shape's coefficients or predictors."""
+        lost, parts = np.zeros(len(self.schema.tree.branches)), np.flatnonzero(self.schema.drops_out)
+        lost[parts] = expit(shape[0, shape.shape[1] - len(parts) :])
+        return lost
+
+    def recorded(self, at: Predictors, response: Response, rows: np.ndarray | slice = slice(None)) -> Distribution:
+        """The distribution of some rows as they are recorded: with their own totals, or their own limits."""
+        base = self.distribution(Predictors(at.mean[rows], at.shape[rows]), response.totals[rows])
+        if response.limits is None or not self.schema.drops_out.any():
+            return base
+        # A part that had no zeros has shown no limit.
+        limits = np.where(self.schema.drops_out, response.recorded(response.limits)[rows], 1e-30)
+        return ZeroCensored(base, limits, self.lost(at.shape))
 
     def sites(self, coefficients: Predictors, scales: Scales) -> dict[str, np.ndarray]:
         """Parameters by the names of their sites in `ppl_mixtures.models`, for the formulas' own columns."""
@@ -95,7 +112,9 @@ class RegressionResult:
         fixed, *intercepts, _ = np.split(mean, ends)
         sites = {"coef": self.mean.basis @ fixed, "precision_coef": self.precision.basis @ shape[:, :n_nodes]}
         if self.kind == "positive":
-            sites["skew"] = shape[0, -1]
+            sites["skew"] = shape[0, n_nodes]
+        if self.schema.drops_out.any():
+            sites["lost"] = self.lost(shape)[np.flatnonzero(self.schema.drops_out)]
         for name, values, scale in zip(self.mean.groupings, intercepts, scales, strict=True):
             sites |= {f"{name}_intercept": values, f"{name}_scale": scale}
         return sites

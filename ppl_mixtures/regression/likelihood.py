@@ -53,14 +53,26 @@ def shares_and_concentrations(blocks: Blocks, at: Predictors) -> tuple[RowBranch
     return shares, shares * blocks.spread(_exp(at.shape[:, : blocks.size]))
 
 
-def total_parameters(at: Predictors) -> tuple[Vector, Vector, Vector]:
+def total_parameters(at: Predictors, node: int = -2) -> tuple[Vector, Vector, Vector]:
     """The total's alpha, beta and log scale.
 
     The predictors are `log(scale alpha / beta)`, `-log(1 / alpha + 1 / beta)` and `log(alpha / beta)`: about
     the mean, the log precision and the skew of the log total, which the rows measure almost independently.
     """
-    precision, skew = _exp(at.shape[:, -2]), at.shape[:, -1]
+    precision, skew = _exp(at.shape[:, node]), at.shape[:, node + 1]
     return precision * (1 + _exp(skew)), precision * (1 + _exp(-skew)), at.mean[:, -1] - skew
+
+
+def chain(blocks: Blocks, shares: RowBranches, slope: RowBranches) -> Predictors:
+    """Carries a gradient in the log concentrations to the logits and log precisions."""
+    total = blocks.total(slope)
+    return Predictors(slope - shares * blocks.spread(total), total)
+
+
+def chain_total(alpha: Vector, beta: Vector, by_alpha: Vector, by_beta: Vector, by_scale: Vector) -> Predictors:
+    """Carries a gradient in alpha, beta and the log scale to the total's predictors."""
+    by_skew = (alpha**2 * by_alpha - beta**2 * by_beta) / (alpha + beta) - by_scale
+    return Predictors(by_scale[:, None], np.column_stack([alpha * by_alpha + beta * by_beta, by_skew]))
 
 
 class TreeLikelihood:
@@ -83,24 +95,19 @@ class TreeLikelihood:
 
     def gradient(self, at: Predictors) -> Predictors:
         shares, a = shares_and_concentrations(self.blocks, at)
-        return self.chain(shares, a * self.factor.row_gradient(a, self.statistics))
-
-    def chain(self, shares: RowBranches, slope: RowBranches) -> Predictors:
-        """Carries a gradient in the log concentrations to the logits and log precisions."""
-        total = self.blocks.total(slope)
-        return Predictors(slope - shares * self.blocks.spread(total), total)
+        return chain(self.blocks, shares, a * self.factor.row_gradient(a, self.statistics))
 
     def expand(self, at: Predictors) -> Expansion:
         """In the log concentrations the information is diagonal, less one term in each node's precision."""
         blocks = self.blocks
         shares, a = shares_and_concentrations(blocks, at)
-        gradient = self.chain(shares, a * self.factor.row_gradient(a, self.statistics))
+        gradient = chain(self.blocks, shares, a * self.factor.row_gradient(a, self.statistics))
         q, z = self.factor.row_information(a, self.statistics)
         diagonal, shared = a * a * q - gradient.mean, blocks.total(a) ** 2 * z + gradient.shape
 
         def information(change: Predictors) -> Predictors:
             log_a = change.mean + blocks.spread(change.shape - blocks.total(shares * change.mean))
-            mean, shape = self.chain(shares, diagonal * log_a)
+            mean, shape = chain(self.blocks, shares, diagonal * log_a)
             return Predictors(mean, shape - shared * change.shape)
 
         return Expansion(gradient, information, np.maximum(diagonal, 0), shares)
@@ -152,14 +159,8 @@ class LiouvilleLikelihood:
     def _total_gradient(self, at: Predictors) -> Predictors:
         alpha, beta, log_scale = total_parameters(at)
         odds, both = self.log_totals - log_scale, digamma(alpha + beta)
-        by_alpha = alpha * (log_expit(odds) - digamma(alpha) + both)
-        by_beta = beta * (log_expit(-odds) - digamma(beta) + both)
-        by_scale = beta * expit(odds) - alpha * expit(-odds)
-        by_skew = (alpha * by_alpha - beta * by_beta) / (alpha + beta) - by_scale
-        return Predictors(by_scale[:, None], np.column_stack([by_alpha + by_beta, by_skew]))
-
-
-Likelihood = TreeLikelihood | LiouvilleLikelihood
+        by_alpha, by_beta = log_expit(odds) - digamma(alpha) + both, log_expit(-odds) - digamma(beta) + both
+        return chain_total(alpha, beta, by_alpha, by_beta, beta * expit(odds) - alpha * expit(-odds))
 
 
 def differenced(

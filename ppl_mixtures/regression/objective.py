@@ -7,9 +7,10 @@ import numpy as np
 from jaxtyping import Float
 
 from ppl_mixtures.blocks import Blocks
-from ppl_mixtures.families.regression_prior import TYPICAL_LOG_PRECISION, RegressionPrior
+from ppl_mixtures.families.regression_prior import TYPICAL_DROPOUT_LOGIT, TYPICAL_LOG_PRECISION, RegressionPrior
 from ppl_mixtures.regression.design import Coefficients, Design, NormalEquations
-from ppl_mixtures.regression.likelihood import Expansion, Likelihood, Predictors
+from ppl_mixtures.regression.likelihood import Expansion, Predictors
+from ppl_mixtures.regression.gaps import Likelihood
 
 Point = Float[np.ndarray, " parameters"]
 """All the coefficients in one vector: those of the mean, and then those of the shape."""
@@ -42,6 +43,11 @@ class Objective:
     @property
     def has_total(self) -> bool:
         return len(self.likelihood.piece_of_mean) > self.n_branches
+
+    @property
+    def dropouts(self) -> slice:
+        """Where the logits of dropout lie among the shape's predictors."""
+        return slice(self.nodes.size + self.has_total, None)
 
     @cached_property
     def nodes(self) -> Blocks:
@@ -87,11 +93,12 @@ class Objective:
         mean, shape = self.split(point := np.zeros(len(self.pieces.of_entry)))
         mean[0, self.n_branches :] = self.typical_log_total
         shape[0, : self.nodes.size] = TYPICAL_LOG_PRECISION
+        shape[0, self.dropouts] = TYPICAL_DROPOUT_LOGIT
         return point
 
     @cached_property
     def free(self) -> Float[np.ndarray, "terms shapes"]:
-        """Zero for the slopes of the total's skew, which has only an intercept, and otherwise one."""
+        """Zero for the slopes of the skew and the dropouts, which have only an intercept, and otherwise one."""
         free = np.ones((self.shape.n_terms, len(self.likelihood.piece_of_shape)))
         free[1:, self.nodes.size :] = 0
         return free
@@ -104,6 +111,7 @@ class Objective:
             mean[grouping] = self.nodes.spread(scale)
         shape[0], shape[1:] = prior.precision_intercept, prior.precision_slope
         shape[0, self.nodes.size :] = prior.skew
+        shape[0, self.dropouts] = prior.dropout
         return deviations**-2
 
 

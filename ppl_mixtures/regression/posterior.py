@@ -112,7 +112,7 @@ def to_arviz(
                 {axis: labels.get(str(axis), np.arange(n)) for axis, n in found.sizes.items()}
             )
 
-        observed = Dataset({"y": (["row", "part"], response.observations)})
+        observed = Dataset({"y": (["row", "part"], response.recorded(response.values))})
         groups = {
             "posterior": by_chain(_sites(result, posterior, positions), axes),
             "sample_stats": by_chain(diagnostics.by_draw, {}).assign_attrs(diagnostics.overall),
@@ -245,6 +245,8 @@ def _axes(result: RegressionResult) -> tuple[dict[str, list[str]], dict[str, obj
     axes = {"coef": ["term", "branch"], "precision_coef": ["precision_term", "node"]}
     labels: dict[str, object] = {"term": result.mean.terms, "precision_term": result.precision.terms}
     labels |= {"branch": result.schema.branches, "node": result.schema.nodes}
+    if result.schema.drops_out.any():
+        axes["lost"], labels["part_with_zeros"] = ["part_with_zeros"], np.array(result.schema.tree.leaves)[result.schema.drops_out].tolist()
     for name, levels in result.mean.groupings.items():
         axes |= {f"{name}_intercept": [f"{name}_level", "branch"], f"{name}_scale": ["node"]}
         labels[f"{name}_level"] = levels
@@ -257,7 +259,7 @@ def _quantities(result: RegressionResult, sites: dict[str, np.ndarray]) -> pd.Da
     columns = {"skew": sites["skew"]} if "skew" in sites else {}
     for site in (site for site in axes if not site.endswith("_intercept")):
         name, values = (
-            (f"log {site}", np.log(sites[site])) if site.endswith("_scale") else (site, sites[site])
+            (f"log {site}", np.log(sites[site])) if site.endswith(("_scale", "lost")) else (site, sites[site])
         )
         cells = pd.MultiIndex.from_product([labels[axis] for axis in axes[site]])
         columns |= {
@@ -281,7 +283,7 @@ def _simulate(
             at = posterior.objective.predictors(posterior.parameters(positions[i])[0])
             tables.append(
                 np.asarray(
-                    result.distribution(at, response.totals).sample(jax.random.key(random.integers(2**31)))
+                    result.recorded(at, response).sample(jax.random.key(random.integers(2**31)))
                 )
             )
     return np.array(tables)

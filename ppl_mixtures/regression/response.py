@@ -5,16 +5,18 @@ from functools import cached_property
 from typing import Literal
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 from scipy import sparse
 
-from ppl_mixtures.blocks import Blocks
+from scipy.special import logit
+from ppl_mixtures.censoring.by_row import RowsWithGaps
+from ppl_mixtures.censoring.limits import Limits
+from ppl_mixtures.regression.gaps import GapLikelihood, Likelihood
 from ppl_mixtures.blocks.moments import match_moments
 from ppl_mixtures.blocks.priors import FLAT
 from ppl_mixtures.families import Compositions, Counts, PositiveVectors
 from ppl_mixtures.regression.abundance import Amounts
 from ppl_mixtures.regression.likelihood import (
-    Likelihood,
     LiouvilleLikelihood,
     Predictors,
     TreeLikelihood,
@@ -36,12 +38,20 @@ class Schema:
     ----------
     units
         Of positive vectors, and otherwise ones.
+    limits
+        The detection limits. Counts have none.
     """
 
     kind: Kind
     columns: Columns
     tree: Tree
     units: Float[np.ndarray, " leaves"]
+    limits: Limits | None
+
+    @property
+    def drops_out(self) -> Bool[np.ndarray, " leaves"]:
+        """The parts that have a chance of dropout: those that had zeros."""
+        return np.zeros(len(self.units), bool) if self.limits is None else self.limits.had_zeros
 
     @property
     def branches(self) -> list[str]:
@@ -63,73 +73,91 @@ class Schema:
 
 @dataclass(frozen=True, eq=False)
 class Response:
-    """The rows of Y."""
+    """The rows of Y, with 0 under a detection limit and NaN in a missing cell, and each cell's limit."""
 
     schema: Schema
     values: Cells
+    limits: Cells | None = None
 
     @cached_property
-    def scaled(self) -> Cells:
-        """The values in the fit's units."""
-        return self.values / self.schema.units
+    def has_gap(self) -> Bool[np.ndarray, " rows"]:
+        return ~(self.values > 0).all(1) & (self.limits is not None)
+
+    @cached_property
+    def completed(self) -> Cells:
+        """The values with a rough guess in each gap, from which to start."""
+        if not self.has_gap.any():
+            return self.values
+        values, seen = np.where(self.values == 0, self.limits / 2, self.values), ~np.isnan(self.values)
+        typical = np.nansum(values, 0) / np.maximum(seen.sum(0), 1) + np.nanmin(values)
+        return np.where(seen, values, np.outer(np.nansum(values, 1) / (seen @ typical), typical))
 
     @cached_property
     def totals(self) -> Float[np.ndarray, " rows"]:
-        return self.scaled.sum(1)
+        """The rows' sums, in the fit's units."""
+        return (self.completed / self.schema.units).sum(1)
 
-    @property
-    def observations(self) -> np.ndarray:
-        """The rows as values of the fitted distribution."""
+    def recorded(self, cells: Cells) -> Cells:
+        """Values or limits on the scale of the fitted distribution, where a composition adds up to one."""
         if self.schema.kind == "proportions":
-            return self.values / self.totals[:, None]
-        return self.values.astype(int) if self.schema.kind == "counts" else self.values
+            return cells / np.nansum(self.values, 1, keepdims=True)
+        return cells.astype(int) if self.schema.kind == "counts" else cells
 
     @cached_property
     def likelihood(self) -> Likelihood:
-        priors = {"concentration": FLAT}  # A regression's prior is on its coefficients.
-        if self.schema.kind == "counts":
-            counts = Counts(self.schema.tree, priors)
+        schema, priors = self.schema, {"concentration": FLAT}  # A regression's prior is on its coefficients.
+        if schema.kind == "counts":
+            counts = Counts(schema.tree, priors)
             return TreeLikelihood(counts.factors[0], counts.statistics(sparse.csr_array(self.values)))
-        if self.schema.kind == "proportions":
-            family = Compositions(self.schema.tree, priors)
-            return TreeLikelihood(family.direction, family.statistics(self.values))
-        family = PositiveVectors(self.schema.tree, priors, units=self.schema.units)
-        return LiouvilleLikelihood(TreeLikelihood(family.direction, family.statistics(self.values)))
+        units = schema.units if schema.kind == "positive" else None
+        family = Compositions(schema.tree, priors) if units is None else PositiveVectors(schema.tree, priors, units=units)
+        direction = TreeLikelihood(family.direction, family.statistics(self.completed))
+        complete = direction if units is None else LiouvilleLikelihood(direction)
+        if not (self.has_gap.any() or schema.drops_out.any()):
+            return complete
+        rows = None
+        if self.has_gap.any():
+            rows = RowsWithGaps(schema.tree.layout, self.values[self.has_gap], self.limits[self.has_gap], units)
+        return GapLikelihood(complete, rows, self.has_gap, np.isnan(self.values), schema.drops_out)
 
     def log_densities(self, at: Predictors) -> Float[np.ndarray, " rows"]:
         return self.likelihood.log_density(at).sum(1) + self.likelihood.statistics["log_base"]
 
     def first_intercepts(self) -> Predictors:
         """The predictors of a row if no covariate mattered, by the method of moments."""
-        layout = self.schema.tree.layout
-        blocks, sums = Blocks(layout.block, layout.n_blocks), layout.branch_sums(self.scaled)
+        blocks, sums = self.likelihood.blocks, self.schema.tree.layout.branch_sums(self.completed / self.schema.units)
         totals = blocks.spread(blocks.total(sums))
         shares, n_rows = sums / np.maximum(totals, 1e-300), (totals > 0).sum(0) + 1
-        mean = shares.sum(0) / n_rows + 0.01 * ~sums.any(0) / n_rows
+        mean = (shares.sum(0) + 0.01 * ~sums.any(0)) / n_rows
         mean /= blocks.spread(blocks.total(mean))
         variance = (((shares - mean) ** 2 * (totals > 0)).sum(0) + mean * (1 - mean) / n_rows) / n_rows
-        logits, log_precision = np.log(mean), np.log(blocks.total(match_moments(blocks, mean, variance)))
-        if self.schema.kind != "positive":
-            return Predictors(logits, log_precision)
-        logs = np.log(self.totals)
-        return Predictors(np.append(logits, logs.mean()), np.append(log_precision, [-np.log(logs.var()), 0]))
+        logits, shape = np.log(mean), np.log(blocks.total(match_moments(blocks, mean, variance)))
+        if self.schema.kind == "positive":
+            logs = np.log(self.totals)
+            logits, shape = np.append(logits, logs.mean()), np.append(shape, [-np.log(logs.var()), 0])
+        return Predictors(logits, np.append(shape, logit((self.values == 0).mean(0)[self.schema.drops_out] / 2)))
 
     def amounts(self, at: Predictors) -> Amounts:
         """Each branch's amounts, weighted as the distribution with these predictors says they vary."""
-        layout, totals = self.schema.tree.layout, self.totals[:, None]
-        shares, a = shares_and_concentrations(self.likelihood.blocks, at)
-        mean = np.exp(layout.path_sums(np.log(shares)))
+        layout, kind, blocks = self.schema.tree.layout, self.schema.kind, self.likelihood.blocks
+        shares, a = shares_and_concentrations(blocks, at)
         # A branch's amount is a product of Gammas down its path, whose squared relative errors add up.
-        noise = layout.path_sums(1 / a)
-        sums = layout.branch_sums(self.scaled)
-        if self.schema.kind == "positive":
-            alpha, beta, log_scale = (each[:, None] for each in total_parameters(at))
-            mean = np.column_stack([mean, np.ones(len(mean))]) * np.exp(log_scale) * alpha / beta
-            noise = np.column_stack([noise, np.zeros(len(mean))]) + 1 / alpha + 1 / beta
-            return Amounts(
-                np.hstack([sums, totals]), 1 / (mean * noise), np.full(mean.shape[1], 1e-12), False
-            )
-        if self.schema.kind == "proportions":
-            return Amounts(sums / totals, 1 / (mean * noise), np.full(mean.shape[1], 1e-12), True)
-        of_counting = 1 / (1 + totals * mean * noise)
-        return Amounts(sums / np.maximum(totals, 1), totals * of_counting, of_counting.mean(0), True)
+        mean, noise = np.exp(layout.path_sums(np.log(shares))), layout.path_sums(1 / a)
+        totals = self.totals[:, None]
+        if kind == "counts":
+            of_counting = 1 / (1 + totals * mean * noise)
+            sums = layout.branch_sums(self.values) / np.maximum(totals, 1)
+            return Amounts(sums, totals * of_counting, of_counting.mean(0), True)
+
+        scale, leaves = totals, slice(layout.n_leaves)
+        if kind == "positive":
+            alpha, beta, log_scale = (each[:, None] for each in total_parameters(at, blocks.size))
+            scale, root = np.ones(1), np.ones_like(totals)
+            mean = np.hstack([mean, root]) * np.exp(log_scale) * alpha / beta
+            noise = np.hstack([noise, 0 * root]) + 1 / alpha + 1 / beta
+        values = self.values / self.schema.units / scale
+        if self.has_gap.any():  # A zero gets about the mean of its Gamma under the limit.
+            under = self.limits / self.schema.units / scale * (a / (a + 1))[:, leaves]
+            values = np.where(values == 0, np.minimum(under, mean[:, leaves]), values)
+        sums = np.hstack([values, layout.masses(values)])[:, : mean.shape[1]]
+        return Amounts(np.nan_to_num(sums), ~np.isnan(sums) / (mean * noise), np.full(mean.shape[1], 1e-12), kind == "proportions")

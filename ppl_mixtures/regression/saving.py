@@ -4,6 +4,7 @@ from dataclasses import asdict
 
 import numpy as np
 
+from ppl_mixtures.estimators.saving import read_saved_limits
 from ppl_mixtures.families.regression_prior import RegressionPrior
 from ppl_mixtures.regression.effects import Changes
 from ppl_mixtures.regression.expressions import State
@@ -20,6 +21,7 @@ def describe_result(result: RegressionResult) -> Content:
         "columns": asdict(result.schema.columns),
         "tree": asdict(result.schema.tree),
         "units": result.schema.units,
+        "limits": result.schema.limits and asdict(result.schema.limits),
         "prior": result.prior and asdict(result.prior),
         "mean": asdict(result.mean),
         "precision": asdict(result.precision),
@@ -38,7 +40,8 @@ def restore_result(kind: Kind, content: Content) -> RegressionResult:
         columns.names == tree.leaves if columns.named else len(columns.names) == n_leaves,
         "its columns do not match its tree",
     )
-    schema = Schema(kind, columns, tree, _numbers(content, "units", n_leaves, positive=True))
+    limits = None if kind == "counts" else read_saved_limits(n_leaves, **content["limits"])
+    schema = Schema(kind, columns, tree, _numbers(content, "units", n_leaves, positive=True), limits)
     mean, precision = _read_coding(content["mean"]), _read_coding(content["precision"])
     insist(not precision.groupings, "its precision has random intercepts")
 
@@ -47,7 +50,7 @@ def restore_result(kind: Kind, content: Content) -> RegressionResult:
         _numbers(
             content["coefficients"], "mean", n_terms + sum(map(len, mean.groupings.values())), n_branches
         ),
-        _numbers(content["coefficients"], "shape", len(precision.terms), n_nodes + (kind == "positive")),
+        _numbers(content["coefficients"], "shape", len(precision.terms), n_nodes + (kind == "positive") + schema.drops_out.sum()),
     )
     scales = _numbers(content, "scales", len(mean.groupings), n_nodes, positive=True)
     changes = Changes(

@@ -1,4 +1,4 @@
-"""Stochastic variational inference on the NumPyro model, which shares no likelihood code with the fit."""
+"""Stochastic variational inference on the NumPyro model, which scores complete rows with code of its own."""
 
 from functools import partial
 
@@ -10,6 +10,7 @@ from numpyro.distributions import HalfNormal, Normal
 from numpyro.infer.util import log_density
 
 from ppl_mixtures import models
+from ppl_mixtures.families.regression_prior import TYPICAL_DROPOUT_LOGIT
 from ppl_mixtures.posterior.svi import PERTURBATION, ascend
 from ppl_mixtures.posterior.target import Positions
 from ppl_mixtures.regression.objective import Point, Scales
@@ -67,10 +68,16 @@ def model_log_joint(posterior: RegressionPosterior, response: Response) -> LogJo
     @partial(jax.value_and_grad, argnums=(0, 1))
     def evaluate(point: Array, log_scales: Array) -> Array:
         mean, shape = objective.split(point)  # type: ignore[arg-type]
-        sites = {"coef": mean[: design.n_terms], "precision_coef": shape[:, :n_nodes], "skew": shape[0, -1]}
+        sites = {"coef": mean[: design.n_terms], "precision_coef": shape[:, :n_nodes]}
+        if objective.has_total:
+            sites["skew"] = shape[0, n_nodes]
         for g, levels in enumerate(design.groupings):
             sites |= {f"{g}_intercept": mean[levels], f"{g}_scale": jnp.exp(log_scales[g])}
-        value = log_density(model, (design.fixed, response.values), arguments, sites)[0]
+        dropouts = shape[0, objective.dropouts]
+        value = Normal(TYPICAL_DROPOUT_LOGIT, objective.prior.dropout).log_prob(dropouts).sum()
+        lost = jnp.zeros(objective.n_branches).at[np.flatnonzero(schema.drops_out)].set(jax.nn.sigmoid(dropouts))
+        gaps = {"detection_limit": response.limits, "lost": lost} if response.has_gap.any() else {}
+        value += log_density(model, (design.fixed, response.values), arguments | gaps, sites)[0]
         # This adds the Jacobian of the logs, and integrates out the intercepts' common shift in each node.
         return value + ((1 + posterior.n_shifts) * log_scales).sum()
 
