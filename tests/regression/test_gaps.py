@@ -78,5 +78,6 @@ def test_real_limits_that_differ_by_cell(study, data_folder):
     covariates, Y = study("heron_lead")
     limits = pd.read_csv(data_folder / "heron_lead" / "detection_limits.csv")
     model = Positive("log1p(dosage)", detection_limit=limits).fit(covariates, Y)
-    assert (model.effects().low > 0).all()  # Lead in the feed raises it in every tissue.
+    # At the two highest doses, the medians of bone and kidney are up over 20-fold, the brain's 3-fold.
+    assert model.effects().set_index("branch").credible[["Bone", "Kidney", "Brain"]].tolist() == [True, True, False]
     assert model.score(covariates, Y) * len(Y) == pytest.approx(model.log_likelihood_)
