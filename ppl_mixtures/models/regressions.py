@@ -77,7 +77,9 @@ def nested_dirichlet_regression(
     if shares is not None:
         totals = namespace(shares).nansum(shares, 1, keepdims=True)
         shares, limits = shares / totals, None if limits is None else limits / totals
-    return _observe(DirichletTree.from_logits(logits, jnp.exp(log_precision), data.tree), shares, limits, lost)
+    return _observe(
+        DirichletTree.from_logits(logits, jnp.exp(log_precision), data.tree), shares, limits, lost
+    )
 
 
 def dirichlet_tree_multinomial_regression(
@@ -230,6 +232,8 @@ def _own_rows(name: str, value: object, data: Data) -> AnyArray:
     return rows if table is None or table.kept is None else rows[table.kept]
 
 
-def _observe(base: Distribution, y: AnyArray | None, limits: AnyArray | None = None, lost: ArrayLike = 0.0) -> Array:
+def _observe(
+    base: Distribution, y: AnyArray | None, limits: AnyArray | None = None, lost: ArrayLike = 0.0
+) -> Array:
     with numpyro.plate("row", base.batch_shape[0]):
         return numpyro.sample("y", base if limits is None else ZeroCensored(base, limits, lost), obs=y)

@@ -90,10 +90,8 @@ def fit_slopes(
         if (step * state.gradient).sum(0).max() < TOLERANCE**2 and drift < TOLERANCE:
             break
     state = _State(amounts, layout, design, coefficients, strata, extra)
-    variance, freedom = np.reshape([state.uncertainty(term) for term in terms], (-1, 2, len(start))).swapaxes(
-        0, 1
-    )
-    return Slopes(terms @ coefficients[: design.n_terms], variance, freedom, abundance)
+    found = np.reshape([state.uncertainty(term) for term in terms], (-1, 2, len(start)))
+    return Slopes(terms @ coefficients[: design.n_terms], found[:, 0], found[:, 1], abundance)
 
 
 class _State:
@@ -130,7 +128,9 @@ class _State:
         self.equations = NormalEquations(design, self.weights, self.penalty)
         fixed, random = self.equations.prediction_variances()
         self.fixed_leverage = self.weights * fixed
-        self.room = np.maximum(1 - self.fixed_leverage - self.weights * random, TINY) * (weights > 0) * (rest > TINY)
+        self.room = (
+            np.maximum(1 - self.fixed_leverage - self.weights * random, TINY) * (weights > 0) * (rest > TINY)
+        )
         self.gradient = design.project(observed + extra - expected) - self.penalty * coefficients
 
     def row_dispersions(self, log_abundance: PerBranch) -> Dispersions:
@@ -140,7 +140,7 @@ class _State:
         # A part that occurs in few rows says little about its dispersion.
         freedom = np.minimum(freedom, np.count_nonzero(self.amounts.values, axis=0))
         # A part that sets the rows' sizes hides its own noise, though its ratio to the rest is well measured.
-        own = self.outside * freedom
+        own = self.outside * freedom + TINY
         value, moderated = self._moderated(Dispersions(value, own), log_abundance)
         return Dispersions(np.maximum(value, self.amounts.least_dispersion), moderated + freedom - own)
 

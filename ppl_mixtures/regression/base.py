@@ -24,16 +24,11 @@ from ppl_mixtures.regression import posterior
 from ppl_mixtures.regression.effects import discoveries, probabilities
 from ppl_mixtures.regression.fit import RegressionResult, fit_regression
 from ppl_mixtures.regression.inputs import Covariates, beside, read_covariates
-from ppl_mixtures.regression.response import Kind, Response, Schema
+from ppl_mixtures.regression.response import Kind, Response
 from ppl_mixtures.regression.saving import describe_result
 from ppl_mixtures.tables import (
     Columns,
     Table,
-    check_count_table,
-    check_fit_table,
-    match_tree,
-    read_counts,
-    read_table,
 )
 from ppl_mixtures.trees import Tree
 
@@ -220,7 +215,9 @@ class BaseRegression(BaseEstimator, ABC):
             {"estimator": known.__name__, "settings": settings, **describe_result(self.result_)}, path
         )
 
-    def read(self, covariates: Covariates, Y: TableLike, detection_limit: LimitsLike = None) -> tuple[pd.DataFrame, Response, Table]:
+    def read(
+        self, covariates: Covariates, Y: TableLike, detection_limit: LimitsLike = None
+    ) -> tuple[pd.DataFrame, Response, Table]:
         """Two tables as the fit sees them: with the same rows, and Y's columns in the fitted order."""
         table = self._read_table(Y, self.result_.schema.columns)
         return beside(covariates, table), self._response(table, detection_limit), table

@@ -18,6 +18,8 @@ PRIOR_ODDS = 0.25
 """That a part changes. It and the next serve only to find the bulk, and no interval is shrunk by them."""
 TYPICAL_CHANGE = 0.5
 """The standard deviation of a real log fold change, for each standard deviation of the term."""
+LEAST_KEPT = 0.25
+"""Of its own variance: half the share that each of two equal parts keeps against their mean."""
 CANDIDATES = 200
 REFINEMENTS = 10
 
@@ -84,16 +86,11 @@ def _contrast_variance(
 ) -> PerBranch:
     """The variance of each branch's slope less the bulk's, with which it shares its own leaves' noise."""
     of_leaves, sums = variance[: layout.n_leaves], layout.branch_sums
-    # A bulk that is mostly one part is an assumption and no measurement, so half of that part's noise stays.
-    weights = np.minimum(weights, 0.5)
     mass = np.maximum(sums(abundance), 1e-100)
     own, shared = sums(abundance**2 * of_leaves) / mass**2, sums(abundance * weights * of_leaves) / mass
-    independent = own - 2 * shared + weights**2 @ of_leaves
-    # A nest's leaves may vary together, which its own variance shows.
-    return (
-        np.maximum(independent, 0) * np.divide(variance, own, out=1 + 0 * own, where=own > 0)
-        + (own == 0) * variance
-    )
+    kept = np.divide(own - 2 * shared + weights**2 @ of_leaves, own, out=np.ones_like(own), where=own > 0)
+    # That a branch is the whole bulk is an assumption and no measurement, so it keeps some of its error.
+    return variance * np.maximum(kept, LEAST_KEPT)
 
 
 def probabilities(p_values: PerBranch) -> PerBranch:

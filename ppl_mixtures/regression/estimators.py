@@ -11,15 +11,24 @@ from numpyro.distributions import Distribution
 
 from ppl_mixtures.aliases import LimitsLike, PerColumn, Seed, TableLike, TreeLike
 from ppl_mixtures.censoring.limits import Limits
-from ppl_mixtures.regression.response import Response, Schema
-from ppl_mixtures.trees import Tree
-from ppl_mixtures.tables.survey import fit_limits, survey, with_limits
 from ppl_mixtures.regression.base import BaseRegression, PriorLike
 from ppl_mixtures.regression.inputs import Covariates, read_covariates
 from ppl_mixtures.regression.likelihood import total_parameters
+from ppl_mixtures.regression.response import Response, Schema
 from ppl_mixtures.regression.saving import restore_result
 from ppl_mixtures.storage import Content, decode
-from ppl_mixtures.tables import Columns, Table, check_count_table, check_fit_table, per_column, read_counts, read_table, with_ranges
+from ppl_mixtures.tables import (
+    Columns,
+    Table,
+    check_count_table,
+    check_fit_table,
+    per_column,
+    read_counts,
+    read_table,
+    with_ranges,
+)
+from ppl_mixtures.tables.survey import fit_limits, survey, with_limits
+from ppl_mixtures.trees import Tree
 
 
 class ContinuousRegression(BaseRegression):
@@ -45,7 +54,9 @@ class ContinuousRegression(BaseRegression):
     def lost_(self) -> pd.Series:
         """Each part's chance of dropout: of reading zero whatever its size."""
         leaves = pd.Index(self.tree_.leaves, name="part")
-        return pd.Series(self.result_.lost(self.result_.coefficients.shape)[: len(leaves)], leaves, name="lost")
+        return pd.Series(
+            self.result_.lost(self.result_.coefficients.shape)[: len(leaves)], leaves, name="lost"
+        )
 
     def _read_table(self, Y: TableLike, like: Columns | None = None) -> Table:
         return read_table(Y, like=like, missing=True, zero_rows=self.kind == "positive")
@@ -54,12 +65,16 @@ class ContinuousRegression(BaseRegression):
         composition, named = self.kind == "proportions", Columns(tree.leaves, named=True)
         check_fit_table(table, composition=composition)
         table = with_ranges(table, composition=composition, weights=None)
-        limits, table = fit_limits(self.detection_limit, table, survey(table, None), composition=composition, columns=named)
+        limits, table = fit_limits(
+            self.detection_limit, table, survey(table, None), composition=composition, columns=named
+        )
         return _with_cell_limits(Schema(self.kind, table.columns, tree, self._units(named), limits), table)
 
     def _response(self, table: Table, detection_limit: LimitsLike) -> Response:
         schema, named = self.result_.schema, Columns(self.tree_.leaves, named=True)
-        return _with_cell_limits(schema, with_limits(cast(Limits, schema.limits), detection_limit, table, named))
+        return _with_cell_limits(
+            schema, with_limits(cast(Limits, schema.limits), detection_limit, table, named)
+        )
 
     def _units(self, columns: Columns) -> Float[np.ndarray, " leaves"]:
         return np.ones(len(columns.names))
@@ -148,7 +163,9 @@ class DirichletTreeMultinomialRegression(BaseRegression):
 
     def _pose(self, table: Table, tree: Tree) -> Response:
         check_count_table(table)
-        return Response(Schema(self.kind, table.columns, tree, np.ones(len(tree.leaves)), None), table.values.toarray())
+        return Response(
+            Schema(self.kind, table.columns, tree, np.ones(len(tree.leaves)), None), table.values.toarray()
+        )
 
     def _response(self, table: Table, detection_limit: LimitsLike) -> Response:
         if detection_limit is not None:
@@ -188,7 +205,9 @@ class InvertedBetaLiouvilleRegression(ContinuousRegression):
         random_state: Seed = None,
     ) -> None:
         settings: dict[str, Any] = {"tol": tol, "max_iter": max_iter, "random_state": random_state}
-        super().__init__(formula, precision=precision, tree=tree, prior=prior, detection_limit=detection_limit, **settings)
+        super().__init__(
+            formula, precision=precision, tree=tree, prior=prior, detection_limit=detection_limit, **settings
+        )
         self.units = units
 
     @property
@@ -210,7 +229,9 @@ class InvertedBetaLiouvilleRegression(ContinuousRegression):
         RuntimeWarning
             If the total's tail is so heavy that a mean is infinite.
         """
-        alpha, beta, log_scale = total_parameters(self.result_.predictors(read_covariates(covariates)), self.result_.blocks.size)
+        alpha, beta, log_scale = total_parameters(
+            self.result_.predictors(read_covariates(covariates)), self.result_.blocks.size
+        )
         if (beta <= 1).any():
             warnings.warn(
                 f"The total's beta is {beta.min():.2g}, so its tail is too heavy for a finite mean; use "

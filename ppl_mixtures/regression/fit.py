@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 from numpyro.distributions import Distribution
+from scipy.special import expit
 
 from ppl_mixtures.blocks import Blocks
 from ppl_mixtures.distributions import DirichletTree, DirichletTreeMultinomial, InvertedBetaLiouville
 from ppl_mixtures.distributions.censored import ZeroCensored
-from scipy.special import expit
 from ppl_mixtures.families.regression_prior import RegressionPrior
 from ppl_mixtures.regression.abundance import fit_slopes
 from ppl_mixtures.regression.design import Design
@@ -96,7 +96,9 @@ class RegressionResult:
         lost[parts] = expit(shape[0, shape.shape[1] - len(parts) :])
         return lost
 
-    def recorded(self, at: Predictors, response: Response, rows: np.ndarray | slice = slice(None)) -> Distribution:
+    def recorded(
+        self, at: Predictors, response: Response, rows: np.ndarray | slice = slice(None)
+    ) -> Distribution:
         """The distribution of some rows as they are recorded: with their own totals, or their own limits."""
         base = self.distribution(Predictors(at.mean[rows], at.shape[rows]), response.totals[rows])
         if response.limits is None or not self.schema.drops_out.any():

@@ -45,7 +45,11 @@ class GapLikelihood:
         drops_out: Bool[np.ndarray, " leaves"],
     ) -> None:
         self.complete, self.rows, self.has_gap, self.is_missing = complete, rows, has_gap, is_missing
-        self.blocks, self.statistics, self.dropping = complete.blocks, complete.statistics, np.flatnonzero(drops_out)
+        self.blocks, self.statistics, self.dropping = (
+            complete.blocks,
+            complete.statistics,
+            np.flatnonzero(drops_out),
+        )
         self.n_shapes = len(complete.piece_of_shape)
         self.piece_of_mean = 0 * complete.piece_of_mean
         self.piece_of_shape = np.zeros(self.n_shapes + len(self.dropping), int)

@@ -69,7 +69,9 @@ def chain(blocks: Blocks, shares: RowBranches, slope: RowBranches) -> Predictors
     return Predictors(slope - shares * blocks.spread(total), total)
 
 
-def chain_total(alpha: Vector, beta: Vector, by_alpha: Vector, by_beta: Vector, by_scale: Vector) -> Predictors:
+def chain_total(
+    alpha: Vector, beta: Vector, by_alpha: Vector, by_beta: Vector, by_scale: Vector
+) -> Predictors:
     """Carries a gradient in alpha, beta and the log scale to the total's predictors."""
     by_skew = (alpha**2 * by_alpha - beta**2 * by_beta) / (alpha + beta) - by_scale
     return Predictors(by_scale[:, None], np.column_stack([alpha * by_alpha + beta * by_beta, by_skew]))

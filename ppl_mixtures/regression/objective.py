@@ -7,10 +7,14 @@ import numpy as np
 from jaxtyping import Float
 
 from ppl_mixtures.blocks import Blocks
-from ppl_mixtures.families.regression_prior import TYPICAL_DROPOUT_LOGIT, TYPICAL_LOG_PRECISION, RegressionPrior
+from ppl_mixtures.families.regression_prior import (
+    TYPICAL_DROPOUT_LOGIT,
+    TYPICAL_LOG_PRECISION,
+    RegressionPrior,
+)
 from ppl_mixtures.regression.design import Coefficients, Design, NormalEquations
-from ppl_mixtures.regression.likelihood import Expansion, Predictors
 from ppl_mixtures.regression.gaps import Likelihood
+from ppl_mixtures.regression.likelihood import Expansion, Predictors
 
 Point = Float[np.ndarray, " parameters"]
 """All the coefficients in one vector: those of the mean, and then those of the shape."""

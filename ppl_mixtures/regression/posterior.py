@@ -246,7 +246,10 @@ def _axes(result: RegressionResult) -> tuple[dict[str, list[str]], dict[str, obj
     labels: dict[str, object] = {"term": result.mean.terms, "precision_term": result.precision.terms}
     labels |= {"branch": result.schema.branches, "node": result.schema.nodes}
     if result.schema.drops_out.any():
-        axes["lost"], labels["part_with_zeros"] = ["part_with_zeros"], np.array(result.schema.tree.leaves)[result.schema.drops_out].tolist()
+        axes["lost"], labels["part_with_zeros"] = (
+            ["part_with_zeros"],
+            np.array(result.schema.tree.leaves)[result.schema.drops_out].tolist(),
+        )
     for name, levels in result.mean.groupings.items():
         axes |= {f"{name}_intercept": [f"{name}_level", "branch"], f"{name}_scale": ["node"]}
         labels[f"{name}_level"] = levels
@@ -282,9 +285,7 @@ def _simulate(
         for i in posterior.track(range(len(positions)), "Simulating tables"):
             at = posterior.objective.predictors(posterior.parameters(positions[i])[0])
             tables.append(
-                np.asarray(
-                    result.recorded(at, response).sample(jax.random.key(random.integers(2**31)))
-                )
+                np.asarray(result.recorded(at, response).sample(jax.random.key(random.integers(2**31))))
             )
     return np.array(tables)
 

@@ -7,15 +7,15 @@ from typing import Literal
 import numpy as np
 from jaxtyping import Bool, Float
 from scipy import sparse
-
 from scipy.special import logit
-from ppl_mixtures.censoring.by_row import RowsWithGaps
-from ppl_mixtures.censoring.limits import Limits
-from ppl_mixtures.regression.gaps import GapLikelihood, Likelihood
+
 from ppl_mixtures.blocks.moments import match_moments
 from ppl_mixtures.blocks.priors import FLAT
+from ppl_mixtures.censoring.by_row import RowsWithGaps
+from ppl_mixtures.censoring.limits import Limits
 from ppl_mixtures.families import Compositions, Counts, PositiveVectors
 from ppl_mixtures.regression.abundance import Amounts
+from ppl_mixtures.regression.gaps import GapLikelihood, Likelihood
 from ppl_mixtures.regression.likelihood import (
     LiouvilleLikelihood,
     Predictors,
@@ -110,14 +110,20 @@ class Response:
             counts = Counts(schema.tree, priors)
             return TreeLikelihood(counts.factors[0], counts.statistics(sparse.csr_array(self.values)))
         units = schema.units if schema.kind == "positive" else None
-        family = Compositions(schema.tree, priors) if units is None else PositiveVectors(schema.tree, priors, units=units)
+        family = (
+            Compositions(schema.tree, priors)
+            if units is None
+            else PositiveVectors(schema.tree, priors, units=units)
+        )
         direction = TreeLikelihood(family.direction, family.statistics(self.completed))
         complete = direction if units is None else LiouvilleLikelihood(direction)
         if not (self.has_gap.any() or schema.drops_out.any()):
             return complete
         rows = None
         if self.has_gap.any():
-            rows = RowsWithGaps(schema.tree.layout, self.values[self.has_gap], self.limits[self.has_gap], units)
+            rows = RowsWithGaps(
+                schema.tree.layout, self.values[self.has_gap], self.limits[self.has_gap], units
+            )
         return GapLikelihood(complete, rows, self.has_gap, np.isnan(self.values), schema.drops_out)
 
     def log_densities(self, at: Predictors) -> Float[np.ndarray, " rows"]:
@@ -125,7 +131,10 @@ class Response:
 
     def first_intercepts(self) -> Predictors:
         """The predictors of a row if no covariate mattered, by the method of moments."""
-        blocks, sums = self.likelihood.blocks, self.schema.tree.layout.branch_sums(self.completed / self.schema.units)
+        blocks, sums = (
+            self.likelihood.blocks,
+            self.schema.tree.layout.branch_sums(self.completed / self.schema.units),
+        )
         totals = blocks.spread(blocks.total(sums))
         shares, n_rows = sums / np.maximum(totals, 1e-300), (totals > 0).sum(0) + 1
         mean = (shares.sum(0) + 0.01 * ~sums.any(0)) / n_rows
@@ -135,7 +144,9 @@ class Response:
         if self.schema.kind == "positive":
             logs = np.log(self.totals)
             logits, shape = np.append(logits, logs.mean()), np.append(shape, [-np.log(logs.var()), 0])
-        return Predictors(logits, np.append(shape, logit((self.values == 0).mean(0)[self.schema.drops_out] / 2)))
+        return Predictors(
+            logits, np.append(shape, logit((self.values == 0).mean(0)[self.schema.drops_out] / 2))
+        )
 
     def amounts(self, at: Predictors) -> Amounts:
         """Each branch's amounts, weighted as the distribution with these predictors says they vary."""
@@ -160,4 +171,9 @@ class Response:
             under = self.limits / self.schema.units / scale * (a / (a + 1))[:, leaves]
             values = np.where(values == 0, np.minimum(under, mean[:, leaves]), values)
         sums = np.hstack([values, layout.masses(values)])[:, : mean.shape[1]]
-        return Amounts(np.nan_to_num(sums), ~np.isnan(sums) / (mean * noise), np.full(mean.shape[1], 1e-12), kind == "proportions")
+        return Amounts(
+            np.nan_to_num(sums),
+            ~np.isnan(sums) / (mean * noise),
+            np.full(mean.shape[1], 1e-12),
+            kind == "proportions",
+        )

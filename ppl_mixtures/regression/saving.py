@@ -50,7 +50,12 @@ def restore_result(kind: Kind, content: Content) -> RegressionResult:
         _numbers(
             content["coefficients"], "mean", n_terms + sum(map(len, mean.groupings.values())), n_branches
         ),
-        _numbers(content["coefficients"], "shape", len(precision.terms), n_nodes + (kind == "positive") + schema.drops_out.sum()),
+        _numbers(
+            content["coefficients"],
+            "shape",
+            len(precision.terms),
+            n_nodes + (kind == "positive") + schema.drops_out.sum(),
+        ),
     )
     scales = _numbers(content, "scales", len(mean.groupings), n_nodes, positive=True)
     changes = Changes(

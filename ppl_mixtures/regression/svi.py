@@ -75,7 +75,9 @@ def model_log_joint(posterior: RegressionPosterior, response: Response) -> LogJo
             sites |= {f"{g}_intercept": mean[levels], f"{g}_scale": jnp.exp(log_scales[g])}
         dropouts = shape[0, objective.dropouts]
         value = Normal(TYPICAL_DROPOUT_LOGIT, objective.prior.dropout).log_prob(dropouts).sum()
-        lost = jnp.zeros(objective.n_branches).at[np.flatnonzero(schema.drops_out)].set(jax.nn.sigmoid(dropouts))
+        lost = (
+            jnp.zeros(objective.n_branches).at[np.flatnonzero(schema.drops_out)].set(jax.nn.sigmoid(dropouts))
+        )
         gaps = {"detection_limit": response.limits, "lost": lost} if response.has_gap.any() else {}
         value += log_density(model, (design.fixed, response.values), arguments | gaps, sites)[0]
         # This adds the Jacobian of the logs, and integrates out the intercepts' common shift in each node.

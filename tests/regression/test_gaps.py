@@ -32,7 +32,9 @@ def test_missing_cells_reach_scipys_maximum(covariates, amounts):
     best = optimize.minimize(loss, [0, 0, 0, 0, 3])
     model = Proportions("dose", prior=None).fit(covariates, Y)
     assert model.log_likelihood_ == pytest.approx(-best.fun, abs=0.01)
-    np.testing.assert_allclose(model.coef_.loc["dose"] - model.coef_.loc["dose", "a"], np.r_[0, best.x[2:4]], atol=2e-3)
+    np.testing.assert_allclose(
+        model.coef_.loc["dose"] - model.coef_.loc["dose", "a"], np.r_[0, best.x[2:4]], atol=2e-3
+    )
 
 
 @pytest.mark.parametrize("kind", [Proportions, Positive])
@@ -63,7 +65,9 @@ def test_gaps_go_through_a_file_and_to_the_numpyro_model(kind, covariates, amoun
     loaded = ppm.load(tmp_path / "fit.json")
     assert loaded.score_samples(covariates, Y).sum() == pytest.approx(model.log_likelihood_)
     complete = np.flatnonzero((amounts >= 3.5).all(axis=1) & Y.b.notna())
-    np.testing.assert_allclose(loaded.score_samples(covariates, Y.iloc[complete]), model.score_samples(covariates, Y)[complete])
+    np.testing.assert_allclose(
+        loaded.score_samples(covariates, Y.iloc[complete]), model.score_samples(covariates, Y)[complete]
+    )
 
     result, (frame, response, _) = loaded.result_, loaded.read(covariates, Y)
     objective = make_objective(response, result.designs(frame), result.prior)
@@ -79,5 +83,9 @@ def test_real_limits_that_differ_by_cell(study, data_folder):
     limits = pd.read_csv(data_folder / "heron_lead" / "detection_limits.csv")
     model = Positive("log1p(dosage)", detection_limit=limits).fit(covariates, Y)
     # At the two highest doses, the medians of bone and kidney are up over 20-fold, the brain's 3-fold.
-    assert model.effects().set_index("branch").credible[["Bone", "Kidney", "Brain"]].tolist() == [True, True, False]
+    assert model.effects().set_index("branch").credible[["Bone", "Kidney", "Brain"]].tolist() == [
+        True,
+        True,
+        False,
+    ]
     assert model.score(covariates, Y) * len(Y) == pytest.approx(model.log_likelihood_)
