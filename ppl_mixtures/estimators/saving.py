@@ -161,10 +161,12 @@ def _read_family(mixture: Any, content: Content, parameters: Parameters) -> Fami
     base = Compositions(tree, priors)
     if issubclass(mixture.family_type, PositiveVectors):
         base = PositiveVectors(tree, priors, mixture.total_type, units=_numbers(content["units"], "units"))
-    return Censored(base, _read_limits(len(tree.leaves), content["detection_limit"], **content["limits"]))
+    return Censored(
+        base, read_saved_limits(len(tree.leaves), content["detection_limit"], **content["limits"])
+    )
 
 
-def _read_limits(
+def read_saved_limits(
     n_columns: int,
     by_column: Any,
     had_zeros: Any,

@@ -19,7 +19,7 @@ PRIOR_ODDS = 0.25
 TYPICAL_CHANGE = 0.5
 """The standard deviation of a real log fold change, for each standard deviation of the term."""
 LEAST_KEPT = 0.25
-"""Of its own variance: half the share that each of two equal parts keeps against their mean."""
+"""The least share of its own variance that a branch keeps when it is set against the bulk."""
 CANDIDATES = 200
 REFINEMENTS = 10
 

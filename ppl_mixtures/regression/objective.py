@@ -102,7 +102,7 @@ class Objective:
 
     @cached_property
     def free(self) -> Float[np.ndarray, "terms shapes"]:
-        """Zero for the slopes of the skew and the dropouts, which have only an intercept, and otherwise one."""
+        """One for each coefficient of the shape, but zero for the slopes of the skew and the dropouts."""
         free = np.ones((self.shape.n_terms, len(self.likelihood.piece_of_shape)))
         free[1:, self.nodes.size :] = 0
         return free

@@ -78,7 +78,7 @@ def test_gaps_go_through_a_file_and_to_the_numpyro_model(kind, covariates, amoun
     np.testing.assert_allclose(posterior.log_density_and_gradient(point[None])[1][0], expected, atol=1e-5)
 
 
-def test_real_limits_that_differ_by_cell(study, data_folder):
+def test_real_limits_that_differ_by_cell(study, data_folder, tmp_path):
     covariates, Y = study("heron_lead")
     limits = pd.read_csv(data_folder / "heron_lead" / "detection_limits.csv")
     model = Positive("log1p(dosage)", detection_limit=limits).fit(covariates, Y)
@@ -88,4 +88,7 @@ def test_real_limits_that_differ_by_cell(study, data_folder):
         True,
         False,
     ]
-    assert model.score(covariates, Y) * len(Y) == pytest.approx(model.log_likelihood_)
+    model.save(tmp_path / "fit.json")
+    assert ppm.load(tmp_path / "fit.json").score(covariates, Y) * len(Y) == pytest.approx(
+        model.log_likelihood_
+    )
