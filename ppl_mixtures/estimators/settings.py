@@ -16,7 +16,8 @@ from ppl_mixtures.tables.survey import Survey
 from ppl_mixtures.trees import Tree
 
 MAX_COMPONENTS = 1000
-TRACE_SHARE = 1e-3
+TRACE_SHARE, TIGHT = 1e-3, 1e5
+"""The share and the precision beyond which the default prior would no longer be weak."""
 METHODS = ("variational", "em", "closed_form")
 CRITERIA = {"message_length": message_length, "bic": half_bic}
 
@@ -86,8 +87,9 @@ def with_first_tree(tree: object, table: Table) -> tuple[Table, Tree]:
 
 
 def weak_prior(found: Survey) -> Prior:
-    """The default prior. A trace part needs huge concentrations beside it, so it lowers the rate."""
-    return Prior(rate=Prior().rate * float(np.clip(found.largest_share.min() / TRACE_SHARE, 1e-4, 1)))
+    """The default prior. Trace parts and very tight clusters need huge concentrations, and lower its rate."""
+    needed = min(found.largest_share.min() / TRACE_SHARE, TIGHT / (found.precision + 1))
+    return Prior(rate=Prior().rate * float(np.clip(needed, 1e-4, 1)))
 
 
 def read_prior(prior: Any) -> Prior | None:

@@ -40,7 +40,7 @@ def choose_size(search: Search, fit: Candidate, *last: Proposer) -> Candidate:
 
 def keep_size(search: Search, fit: Candidate, *, record: bool = True) -> Candidate:
     """Looks for a better optimum, tree and units with the same number of components."""
-    return run_search(search, fit, [restructure, exchange, untangle, restart], record=record)
+    return run_search(search, fit, [restructure, exchange, untangle, restart, temper], record=record)
 
 
 def from_k_means(search: Search, rows: Rows, size: int, attempt: int = 0) -> Candidate:
@@ -108,7 +108,7 @@ def anneal(search: Search, fit: Candidate, schedule: Sequence[float]) -> Iterato
 
 def temper(search: Search, fit: Candidate) -> Iterator[Rival]:
     """Frees rows that stay in a component only because they have pulled it, by softer responsibilities."""
-    if fit.size > 1 and fit.rows.count < ROWS_PER_PARAMETER * fit.rows.family.n_parameters(fit.parameters):
+    if fit.size > 1 and _has_few_rows(fit):
         softened = search.settle(fit.rows, fit.parameters, temperature=0.5)
         yield Rival("temper", (), search.settle(fit.rows, softened.parameters, against=fit))
 
@@ -121,7 +121,7 @@ def restart(search: Search, fit: Candidate, more: int = 0) -> Iterator[Rival]:
     size = min(fit.size + 1, search.max_components, len(fit.rows)) if more else fit.size
     is_new = (
         size > 1
-        and (more or any(search.learned) or _real_splits(fit))
+        and (more or any(search.learned) or _has_few_rows(fit) or _real_splits(fit))
         and search.is_first_try("restart", more)
     )
     if is_new and len(fit.rows) < AMPLE_ROWS and not search.is_enough(fit):
@@ -140,6 +140,10 @@ def try_sizes(search: Search, fit: Candidate) -> Iterator[Rival]:
             rival = keep_size(aside, from_k_means(aside, rows, size))
             search.n_steps = aside.n_steps
             yield Rival("restart", (), rival)
+
+
+def _has_few_rows(fit: Candidate) -> bool:
+    return fit.rows.count < ROWS_PER_PARAMETER * fit.rows.family.n_parameters(fit.parameters)
 
 
 def _real_splits(fit: Candidate) -> list[Change]:

@@ -30,6 +30,8 @@ class Survey(NamedTuple):
     """The smallest positive value."""
     smallest_share: PerColumn
     largest_share: PerColumn
+    precision: float = 0.0
+    """About the total concentration of a Dirichlet that is as tight as the table's clusters."""
 
 
 def survey(table: Table, weights: np.ndarray | None) -> Survey:
@@ -52,9 +54,22 @@ def survey(table: Table, weights: np.ndarray | None) -> Survey:
 
     found = zip(*in_threads(of_rows, list(row_slices(table.values))), strict=True)
     reductions = np.sum, np.sum, np.sum, np.min, np.min, np.max
-    return Survey(
-        *(join(table.sharding.gather(join(each, 0)), 0) for join, each in zip(reductions, found, strict=True))
+    figures = (
+        join(table.sharding.gather(join(each, 0)), 0) for join, each in zip(reductions, found, strict=False)
     )
+    return Survey(*figures)._replace(precision=table.sharding.gather(_local_precision(table.values)).min())
+
+
+def _local_precision(values: np.ndarray) -> float:
+    """Reads the spread from the gaps between neighbouring values, which distant clusters do not widen."""
+    rows = np.asarray(values[:: len(values) // 100 + 1], float)
+    if len(rows := rows[(rows > 0).all(1)]) < 5:
+        return 0.0
+    shares = rows / rows.sum(1, keepdims=True)
+    gaps = np.sort(np.diff(np.sort(np.log(shares), axis=0), axis=0), axis=0)
+    n_distinct, mean = (gaps > 0).sum(0), shares.mean(0)
+    spread = gaps[-1 - n_distinct // 2, np.arange(len(mean))] * n_distinct / 2
+    return float(((1 - mean) / (mean * spread**2 + 1e-300)).min())
 
 
 def fit_limits(
