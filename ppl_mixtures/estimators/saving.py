@@ -70,6 +70,7 @@ def restore_mixture(mixture: Fitted, content: Content) -> Fitted:
         per_branch = site in ("concentration", "lost")
         shape = (len(weights), len(family.tree.parents)) if per_branch else weights.shape
         insist(value.shape == shape, f"its {site} has the shape {value.shape}, not {shape}")
+        insist((value >= 0) & (value < 1) if site == "lost" else value > 0, f"its {site} is out of range")
     insist(
         columns.names == leaves if columns.named else len(columns.names) == len(leaves),
         "its columns do not match its tree",
@@ -85,7 +86,6 @@ def restore_mixture(mixture: Fitted, content: Content) -> Fitted:
         _numbers(summary.n_rows, "n_rows") > 0 and summary.n_zeros >= 0, "it counts no rows, or under 0 zeros"
     )
     insist(isinstance(summary.converged, bool), "its `converged` is neither true nor false")
-    mixture.likelihood_.validate_args()  # Building the distribution checks every parameter's range.
     return mixture
 
 
@@ -156,11 +156,15 @@ def _read_family(mixture: Any, content: Content, parameters: Parameters) -> Fami
     tree = read_tree(content["tree"])
     priors = {site: _read_prior(**fields) for site, fields in content["priors"].items()}
     if issubclass(mixture.family_type, Counts):
-        insist(isinstance(content["total_count"], int), "its total_count is not a whole number")
-        return Counts(tree, priors, content["total_count"])
+        insist(isinstance(total := content["total_count"], int) and total >= 0, "its total_count is no count")
+        return Counts(tree, priors, total)
     base = Compositions(tree, priors)
     if issubclass(mixture.family_type, PositiveVectors):
-        base = PositiveVectors(tree, priors, mixture.total_type, units=_numbers(content["units"], "units"))
+        units = _numbers(content["units"], "units")
+        insist(
+            units.shape == (len(tree.leaves),) and units.min() > 0, "it lacks a positive unit for each column"
+        )
+        base = PositiveVectors(tree, priors, mixture.total_type, units=units)
     return Censored(
         base, read_saved_limits(len(tree.leaves), content["detection_limit"], **content["limits"])
     )
@@ -185,7 +189,7 @@ def read_saved_limits(
         insist(
             (table_limits := _numbers(table_limits, "table_limits").ravel()) >= 0, "it has a negative limit"
         )
-    insist(total > 0, "its typical_total is not positive")
+    insist(total > 0 and by_column.min() > 0, "a detection limit or its typical_total is not positive")
     return Limits(by_column, had_zeros, total, shares, table_checksum, table_limits)
 
 
