@@ -18,6 +18,7 @@ CANNOT_APPLY = {
     "check_estimators_dtypes": NO_DIRECTION,
     "check_sample_weights_pandas_series": NO_DIRECTION,
     "check_sample_weights_not_an_array": NO_DIRECTION,
+    "check_sample_weight_equivalence_on_sparse_data": "scikit-learn 1.6 runs it whatever the sparse tag says",
 }
 
 
@@ -30,8 +31,7 @@ def test_scikit_learns_own_checks(estimator, check):
 class RoundedCounts(ppm.DirichletTreeMultinomialMixture):
     """The checks' tables are fractions, which a mixture of counts rightly refuses."""
 
-    @staticmethod
-    def _read_table(X, like=None):
+    def read_table(self, X, *args, **options):
         try:
             X = (
                 (5 * X).ceil()
@@ -40,7 +40,7 @@ class RoundedCounts(ppm.DirichletTreeMultinomialMixture):
             )
         except TypeError:
             X = np.ceil(5 * X.astype(float)) if X.dtype == object else X
-        return ppm.DirichletTreeMultinomialMixture._read_table(X, like=like)
+        return super().read_table(X, *args, **options)
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
