@@ -84,7 +84,7 @@ class TreeDistribution(Distribution):
     def check_observed(self, value: Float[np.ndarray, "*rows leaves"]) -> None:
         """Raises a ValueError, with the remedy, on the first entry that a model cannot be fitted to."""
         where, parts = self._observed, self.tree.leaves
-        remedy = "mask its row with numpyro.handlers.mask, or drop it"
+        remedy = "mask its row with numpyro.handlers.mask, or wrap a continuous distribution in ZeroCensored"
         require(where, value, ~np.isnan(value), remedy, parts)
         require(where, value, (value >= 0) & (value < np.inf), "make it finite and not negative", parts)
 

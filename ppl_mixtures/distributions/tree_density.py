@@ -135,6 +135,7 @@ class _Density(ABC):
         return join(x, masses[..., :-1]) * self.blocks.spread(1 / abs(masses))
 
     def log_ratios(self, x: Leaves, center: Branches) -> Branches:
+        """`log(b / center)`, with the corrections for rounding."""
         log_b = log_shares_of(self.tree.layout, x) if self.total == "any" else None
         return _exact_log_ratios(self.blocks, self.shares(x, self.total != "any"), center, log_b)
 
@@ -154,8 +155,11 @@ class _Density(ABC):
         return at_mean + ((a - n) * log_ratios).sum(-1)
 
     def plain_log_ratios(self, x: Leaves, center: Branches) -> Branches:
+        """`log(b / center)` without corrections. It is not finite where a part is not positive."""
         ratios = self.shares(stop_gradient(x), self.total == "one") / center
-        return _following(self.tree, jnp.log(jnp.maximum(ratios, 0)), x)  # The floor makes XLA's loop faster.
+        if self.total == "one" and not self.tree.nests:
+            ratios = jnp.maximum(ratios, 0)  # Without it XLA unrolls so short a loop, and runs it slowly.
+        return _following(self.tree, jnp.log(ratios), x)
 
 
 class _Elementwise(_Density):
