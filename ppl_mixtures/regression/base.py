@@ -2,6 +2,8 @@
 
 import warnings
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
 from numbers import Real
 from typing import ClassVar, Literal, Self
 
@@ -89,13 +91,16 @@ class BaseRegression(BaseEstimator, ABC):
         prior, max_steps = _read_prior(self.prior), whole_number("max_iter", self.max_iter)
         if is_word(self.tree, "learn"):
             raise ValueError("A regression does not learn its tree; pass a mixture's tree_, or tree='flat'.")
-        table, tree = with_first_tree(self.tree, self._read_table(Y))
+        with _about_y():
+            table, tree = with_first_tree(self.tree, self._read_table(Y))
         if (n_cells := table.values.shape[0] * len(tree.branches)) > MAX_CELLS:
             raise ValueError(
                 f"Y has {n_cells:,} rows times branches, past the limit of {MAX_CELLS:,}; merge the rarest "
                 "parts, or take a sample of the rows."
             )
-        frame, response = beside(covariates, table), self._pose(table, tree)
+        with _about_y():
+            response = self._pose(table, tree)
+        frame = beside(covariates, table)
         with worker_threads(1):
             self.result_ = fit_regression(
                 response, frame, (self.formula, self.precision), prior, self.tol, max_steps
@@ -219,7 +224,9 @@ class BaseRegression(BaseEstimator, ABC):
         self, covariates: Covariates, Y: TableLike, detection_limit: LimitsLike = None
     ) -> tuple[pd.DataFrame, Response, Table]:
         """Two tables as the fit sees them: with the same rows, and Y's columns in the fitted order."""
-        table = self._read_table(Y, self.result_.schema.columns)
+        columns = self.result_.schema.columns
+        with _about_y():
+            table = self._read_table(Y, columns)
         return beside(covariates, table), self._response(table, detection_limit), table
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -299,6 +306,16 @@ class BaseRegression(BaseEstimator, ABC):
     @abstractmethod
     def _response(self, table: Table, detection_limit: LimitsLike) -> Response:
         """Rows in the fitted schema."""
+
+
+@contextmanager
+def _about_y() -> Iterator[None]:
+    """The readers of tables were written for mixtures, and call their table X."""
+    try:
+        yield
+    except ValueError as error:
+        error.add_note("Here X stands for the regression's Y, and not for its covariates.")
+        raise
 
 
 def _read_prior(prior: object) -> RegressionPrior | None:

@@ -24,6 +24,8 @@ from ppl_mixtures.regression.response import Kind, Response, Schema
 
 FLAT = RegressionPrior(*[1e6] * len(fields(RegressionPrior)))
 """Stands for no prior. It moves no estimate that exists, and keeps the equations solvable if none does."""
+MAX_EQUATIONS = 10**8
+"""Branches, times coefficients, times the coefficients outside the largest grouping."""
 
 
 class Summary(NamedTuple):
@@ -134,6 +136,12 @@ def fit_regression(
     (mean, design), (precision, shape) = (Coding.learn(formula, covariates) for formula in formulas)
     if precision.groupings:
         raise ValueError(f"precision={formulas[1]!r} has random intercepts, which only the mean can have.")
+    n_dense = design.n_coefficients - sum(design.sizes[-1:])
+    if (size := len(response.schema.branches) * design.n_coefficients * n_dense) > MAX_EQUATIONS:
+        raise ValueError(
+            f"The equations of {formulas[0]!r} for all the branches would hold {size:,} numbers, past the "
+            f"limit of {MAX_EQUATIONS:,}; use fewer terms or groupings, or merge the rarest parts."
+        )
     objective = make_objective(response, (design, shape), prior)
     coefficients, first = objective.split(start := objective.prior_mean.copy()), response.first_intercepts()
     coefficients.mean[0], coefficients.shape[0] = objective.center(first.mean[None]), first.shape

@@ -24,8 +24,8 @@ Level = str | float | bool
 RANDOM_INTERCEPT = re.compile(r"(?:^|\+)\s*\(\s*1\s*\|([^()|]+)\)\s*(?=\+|$)")
 COLLINEAR = 1e-7
 """A column is collinear if less than this share of its spread is left after the earlier columns."""
-MAX_DENSE = 500
-"""The most terms and levels outside the largest grouping. Each branch takes a square matrix of this size."""
+MAX_LEVELS = 500
+"""Of a category, each of whose levels takes a column of the design matrix."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,12 +73,6 @@ class Coding:
                     "need two levels or more, and some level with more than one row; drop the term."
                 )
         levels = dict(sorted(levels.items(), key=lambda item: len(item[1])))
-        if (n_dense := len(names) + sum(map(len, list(levels.values())[:-1]))) > MAX_DENSE:
-            raise ValueError(
-                f"{formula!r} has {n_dense:,} columns outside its largest grouping, past the limit of "
-                f"{MAX_DENSE}. Write a category of many levels as (1|name), and check that numbers were not "
-                "read as text."
-            )
         coding = replace(coding, terms=names, groupings=levels, basis=_orthonormal_basis(matrix, names))
         return coding, coding._design(matrix, covariates)
 
@@ -155,6 +149,11 @@ class Coding:
         levels = self.categories.setdefault(name, _levels(labels))
         if len(levels) < 2:
             raise ValueError(f"{name!r} is {listing(levels)} in every row, so it has no effect; drop it.")
+        if len(levels) > MAX_LEVELS:
+            raise ValueError(
+                f"{name!r} has {len(levels):,} levels, past the limit of {MAX_LEVELS}. Write it as "
+                f"(1|{name}), or check that numbers were not read as text."
+            )
         if len(unseen := np.flatnonzero(~labels.isin(levels))):
             raise ValueError(
                 f"{name!r} is {listing(labels.iloc[unseen[:1]].tolist())} at "

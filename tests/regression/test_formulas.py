@@ -151,3 +151,11 @@ def test_tables_of_any_kind_are_put_side_by_side(covariates, amounts):
         Regression("dose").fit(covariates, gap.dropna()).log_likelihood_
     )
     assert np.flatnonzero(np.isnan(model.score_samples(covariates, gap))).tolist() == [3]
+
+
+def test_a_formula_past_the_limits_is_refused():
+    rows, Y = np.arange(2000), np.random.default_rng(0).poisson(5, (2000, 200))
+    covariates = {"name": rows.astype(str), "first": rows // 2, "second": rows % 900}
+    for formula in ("name", "(1|first) + (1|second)"):
+        with pytest.raises(ValueError, match="past the limit"):
+            ppm.DirichletTreeMultinomialRegression(formula).fit(covariates, Y)

@@ -133,3 +133,13 @@ def test_the_models_nest_simulate_and_match_labels(covariates, counts):
     assert first == pytest.approx(second)
     with pytest.raises(ValueError, match="60 rows"):
         ppm.models.nested_dirichlet_regression(np.ones((3, 1)), counts + 0.5)
+
+
+def test_many_coefficients_are_drawn_without_a_dense_matrix(covariates, amounts, monkeypatch):
+    model = ppm.NestedDirichletRegression("dose + site", random_state=0).fit(covariates, amounts)
+    light = {"log_likelihood": False, "predictive_draws": 0}
+    dense = model.to_arviz(covariates, amounts, **light)["posterior"]["coef"]
+    monkeypatch.setattr("ppl_mixtures.regression.posterior.MOST_DENSE", 0)
+    chains = model.to_arviz(covariates, amounts, 600, **light)["posterior"]["coef"]
+    assert chains.sizes["chain"] == 4
+    np.testing.assert_allclose(chains.std(["chain", "draw"]), dense.std(["chain", "draw"]), rtol=0.2)
