@@ -1,6 +1,6 @@
 """How often "auto" gives one component for each cluster.
 
-python -m benchmarks.clusters shapes|own|overlap|outliers [--runs N] [--rows N ...]
+python -m benchmarks.clusters shapes|own|overlap|outliers [--runs N] [--kinds KIND ...] [--rows N ...]
 """
 
 import argparse
@@ -16,8 +16,8 @@ from tests.shapes import ESTIMATORS, KINDS, SHAPES, overlapping, shaped, spoiled
 from tests.simulation import separated
 
 
-def fit(kind, x, seed, size="auto"):
-    return ESTIMATORS[kind](size, random_state=seed, progress=False).fit(x)
+def fit(kind, x, seed):
+    return ESTIMATORS[kind](random_state=seed, progress=False).fit(x)
 
 
 def tally(errors):
@@ -27,12 +27,12 @@ def tally(errors):
     }
 
 
-def shapes(seeds, rows):
-    """Every 18 runs hold each kind of table with each number of clusters from 1 to 6."""
+def shapes(seeds, kinds, rows):
+    """The runs take turns over the kinds of table, and over 1 to 6 clusters."""
     for line, (n_rows, shape) in enumerate(product(rows, SHAPES)):
         errors, indices = [], []
         for seed in (seed + len(seeds) * line for seed in seeds):
-            size, kind = 1 + seed % 6, KINDS[(seed + seed // 6) % 3]
+            size, kind = 1 + seed % 6, kinds[(seed + seed // 6) % len(kinds)]
             x, labels = shaped(seed, shape, size, n_rows, kind)
             found = fit(kind, x, seed)
             errors.append(found.n_components_ - size)
@@ -45,7 +45,7 @@ def shapes(seeds, rows):
         }
 
 
-def own(seeds, rows):
+def own(seeds, kinds, rows):
     """Mixtures of 1 to 10 of our own components, on 3 to 50 parts."""
     for barely in (False, True):
         errors = []
@@ -55,17 +55,17 @@ def own(seeds, rows):
         yield {"index of the true model": "just 0.9" if barely else "0.9 or more", **tally(errors)}
 
 
-def overlap(seeds, rows):
+def overlap(seeds, kinds, rows):
     """2 to 4 of our own components, which overlap so much that no valley parts them."""
-    for kind, size in product(KINDS, ("auto", "density")):
+    for kind in kinds:
         tables = [(seed, *overlapping(seed, 2 + seed % 3, kind)) for seed in seeds]
-        errors = [fit(kind, x, seed, size).n_components_ - len(set(labels)) for seed, x, labels in tables]
-        yield {"table": kind, "n_components": size, **tally(errors)}
+        errors = [fit(kind, x, seed).n_components_ - len(set(labels)) for seed, x, labels in tables]
+        yield {"table": kind, **tally(errors)}
 
 
-def outliers(seeds, rows):
+def outliers(seeds, kinds, rows):
     """1 to 12 gross outliers beside three clusters. A bend is a factor on a component's precision."""
-    for kind, size in product(KINDS, ("auto", "density")):
+    for kind, size in product(kinds, ("auto", "density")):
         errors, bends = [], []
         for seed in seeds:
             x, n_clean = spoiled(seed, 1 + seed % 12, kind)
@@ -88,10 +88,11 @@ def main():
     parser.add_argument("--runs", type=int, default=18, help="for each line of the table")
     parser.add_argument("--first-seed", type=int, default=1000)
     parser.add_argument("--rows", type=int, nargs="+", default=[300, 3000, 100_000], help="for shapes")
+    parser.add_argument("--kinds", nargs="+", choices=KINDS, default=KINDS, help="for all but own")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", ppm.TableWarning)
     seeds = range(arguments.first_seed, arguments.first_seed + arguments.runs)
-    print_table(studies[arguments.study](seeds, arguments.rows))
+    print_table(studies[arguments.study](seeds, arguments.kinds, arguments.rows))
 
 
 if __name__ == "__main__":

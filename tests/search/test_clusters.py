@@ -192,3 +192,11 @@ def test_the_types_of_a_sparse_table_are_found(data_folder, name, least):
 
 def test_a_sparse_continuum_keeps_its_types(real_table):
     assert quick("counts").fit(real_table("twins")).n_components_ >= 4
+
+
+@pytest.mark.parametrize("kind", ["shares", "amounts"])
+def test_zeros_do_not_join_true_components(kind):
+    x, _ = overlapping(0, 2, kind, 1000)
+    limit = np.quantile(x, 0.05)
+    fit = ESTIMATORS[kind](tree="flat", detection_limit=limit, random_state=0).fit(np.where(x < limit, 0, x))
+    assert fit.n_components_ == 2

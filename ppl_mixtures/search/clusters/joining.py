@@ -10,17 +10,19 @@ and the joining lasts while the groups keep most of the contrast that the compon
 
 from itertools import takewhile
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from scipy import sparse
 
 from ppl_mixtures.families.continuous import standard_scores
 from ppl_mixtures.families.factor import Responsibilities
+from ppl_mixtures.families.family import Points
 from ppl_mixtures.fitting.initialize import coordinates
 from ppl_mixtures.fitting.k_means import lloyd
 from ppl_mixtures.fitting.rows import Rows
 from ppl_mixtures.search.clusters.groups import Group, Grouping, agglomerate
-from ppl_mixtures.search.clusters.shape import Contest
+from ppl_mixtures.search.clusters.shape import single_saving
 from ppl_mixtures.search.search import EVIDENCE, Candidate
 
 SHALLOW = 0.85
@@ -66,14 +68,20 @@ class Join(NamedTuple):
         return f"{'Joined' if self.joined else 'Did not join'} {subject}: {reason}."
 
 
+_FOUND: WeakKeyDictionary[Candidate, tuple[Responsibilities, list[Join]]] = WeakKeyDictionary()
+"""Several moves ask about one candidate."""
+
+
 def find_clusters(fit: Candidate) -> tuple[Responsibilities, list[Join]]:
     """Each cluster's responsibility for each row, and the verdict on each group that might be one cluster."""
     if fit.size == 1:
         return fit.responsibilities, []
-    return _by_contrast(fit) if is_mostly_zeros(fit.rows) else _by_shape(fit)
+    if fit not in _FOUND:
+        _FOUND[fit] = _by_contrast(fit) if _is_mostly_zeros(fit.rows) else _by_shape(fit)
+    return _FOUND[fit]
 
 
-def is_mostly_zeros(rows: Rows) -> bool:
+def _is_mostly_zeros(rows: Rows) -> bool:
     """Whether under half of the cells hold a positive value."""
     seen = rows.values > 0
     n_seen = rows.weights @ (np.diff(seen.indptr) if sparse.issparse(seen) else seen.sum(1))
@@ -81,16 +89,14 @@ def is_mostly_zeros(rows: Rows) -> bool:
 
 
 def _by_shape(fit: Candidate) -> tuple[Responsibilities, list[Join]]:
-    contest, weights = Contest(fit), fit.responsibilities * fit.rows.weights
-    steps = list(
-        agglomerate(standard_scores(contest.centred_logs.T, fit.rows.weights), weights, SHALLOW - MARGIN)
-    )
+    weights = fit.responsibilities * fit.rows.weights
+    steps = list(agglomerate(_log_coordinates(fit.rows), weights, SHALLOW - MARGIN))
     clear = list(takewhile(lambda groups: min(group.valley for group in groups) > SHALLOW, steps))
 
     clusters, joins, pending = [], [], list(clear[-1])
     while pending:
         if (group := pending.pop()).sides:
-            saving = contest.saving(group.components)
+            saving = single_saving(fit, group.components)
             joins.append(_verdict(fit, group, saving, saving >= 0))
             if saving < 0:
                 pending += group.sides
@@ -98,8 +104,14 @@ def _by_shape(fit: Candidate) -> tuple[Responsibilities, list[Join]]:
         clusters.append(fit.responsibilities[list(group.components)].sum(0))
     if len(steps) > len(clear):  # The join that was missed most narrowly is recorded too.
         *_, group = steps[len(clear)]
-        joins.append(_verdict(fit, group, contest.saving(group.components), False))
+        joins.append(_verdict(fit, group, single_saving(fit, group.components), False))
     return np.array(clusters), joins
+
+
+def _log_coordinates(rows: Rows) -> Points:
+    """Logs or centred log-ratios. Zeros that were filled in by component would dig valleys."""
+    logs = np.log(rows.values.toarray() + 0.5 if sparse.issparse(rows.values) else rows.completed().values).T
+    return standard_scores(logs - logs.mean(0) if rows.family.units is None else logs, rows.weights)
 
 
 def _by_contrast(fit: Candidate) -> tuple[Responsibilities, list[Join]]:

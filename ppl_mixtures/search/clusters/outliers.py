@@ -16,6 +16,8 @@ MOST_OUTLIERS = 0.1
 """A larger share of the rows is not a few, and stays in the fit."""
 FEW_ROWS, FEW_SHARE = 15, 0.03
 """Rows that are fewer than both are no cluster, however close together."""
+WIDER = 3.0
+"""A component of scattered outliers has at least so many times the spread of a cluster inside it."""
 
 
 def log_densities(
@@ -62,7 +64,7 @@ def without(rows: Rows, outliers: Bool[np.ndarray, " rows"]) -> Rows:
 
 
 def strays(fit: Candidate) -> Bool[np.ndarray, " components"]:
-    """The components that may hold only outliers: the tiny ones, and small ones that surround another."""
+    """Those that may hold only outliers: tiny ones, and small ones that spread far around another."""
     shares = fit.parameters["weights"]
     # A row that was added to the sample for its rarity has a small weight, and still counts as a row.
     n_rows = fit.responsibilities @ np.maximum(fit.rows.weights, fit.rows.weights > 0)
@@ -72,6 +74,6 @@ def strays(fit: Candidate) -> Bool[np.ndarray, " components"]:
         weights /= weights.sum(1, keepdims=True)
         centres = weights @ points
         variances = weights @ np.vecdot(points, points) - np.vecdot(centres, centres)
-        nearest = ((centres[:, None] - centres[~small]) ** 2).sum(-1).min(1)
-        found |= small & (variances > nearest)
+        distances = ((centres[:, None] - centres[~small]) ** 2).sum(-1)
+        found |= small & (variances[:, None] > np.maximum(distances, WIDER**2 * variances[~small])).any(1)
     return found & (shares < shares.max())

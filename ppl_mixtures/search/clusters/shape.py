@@ -5,8 +5,11 @@ import math
 import numpy as np
 from scipy.special import gammaln, logsumexp
 
-from ppl_mixtures.families import Compositions, Counts
-from ppl_mixtures.families.family import Points, Weights
+from ppl_mixtures.families import Censored, Compositions, Counts, Family, Parameters
+from ppl_mixtures.families.continuous import Dense
+from ppl_mixtures.families.factor import Responsibilities, take
+from ppl_mixtures.families.family import Points, Values, Weights
+from ppl_mixtures.families.zeros.imputation import conditional_draws
 from ppl_mixtures.search.search import Candidate
 
 FREEDOMS = np.array([3.0, 5.0, 10.0, 30.0, 300.0])
@@ -15,39 +18,44 @@ JUDGED_ROWS = 2000
 """A group counts as at most so many rows. With enough, any flaw of the t would decide against it."""
 
 
-class Contest:
-    """Sets one multivariate t against some components, on rows whose zeros and counts have been resolved."""
+def single_saving(fit: Candidate, components: tuple[int, ...]) -> float:
+    """Half the BIC of some components on their own rows, less that of one multivariate t."""
+    weights = fit.responsibilities[list(components)].sum(0) * fit.rows.weights
+    held = np.flatnonzero(weights > 0.01 * fit.rows.weights)
+    if (n := min(weights.sum(), JUDGED_ROWS)) < 2:
+        return 0.0
+    held = held[:: max(1, len(held) // JUDGED_ROWS)]
+    weights = n * weights[held] / weights[held].sum()
+    own = take(fit.parameters, np.array(components))
+    responsibilities = fit.responsibilities[np.ix_(components, held)]
+    family, x = _drawn_rows(
+        fit.rows.family, own, fit.rows.values[held], responsibilities / responsibilities.sum(0)
+    )
 
-    def __init__(self, fit: Candidate) -> None:
-        family, self.fit = fit.rows.family, fit
-        dense = Compositions(family.tree, family.priors) if isinstance(family, Counts) else family.uncensored
-        x = fit.completed.family.latent_rows(fit.completed.values, fit.parameters, fit.responsibilities)
-        self.logs, self.is_composition = np.log(x), family.units is None
-        self.centred_logs = self.logs - self.is_composition * self.logs.mean(1, keepdims=True)
-        # Without `log_base`, these are the densities of the logs or log-ratios.
-        statistics = dense.statistics(x if self.is_composition else x * family.units)
-        kernel, constant, _ = dense.score(fit.parameters, statistics)
-        self.log_densities = kernel + constant[:, None]
-        self.n_parameters = (dense.n_parameters(fit.parameters) + 1) / fit.size
+    # Without `log_base`, these are the densities of the logs or log-ratios.
+    kernel, constant, _ = family.score(own, family.statistics(x))
+    joint = kernel + (constant + np.log(own["weights"] / own["weights"].sum()))[:, None]
+    length = family.n_parameters(own) * math.log(n) / 2 - weights @ logsumexp(joint, 0)
+    points = np.log(x)
+    if family.units is None:  # Ratios to the steadiest part are the least correlated.
+        steadiest = (points - points.mean(1, keepdims=True)).var(0).argmin()
+        points = np.delete(points - points[:, [steadiest]], steadiest, 1)
+    return float(length - single_length(points, weights))
 
-    def saving(self, components: tuple[int, ...]) -> float:
-        """Half the components' BIC on their rows, less that of the t."""
-        members = list(components)
-        shares = self.fit.responsibilities[members].sum(0)
-        held = np.flatnonzero((shares > 0.01) & (self.fit.rows.weights > 0))
-        weights = (shares * self.fit.rows.weights)[held]
-        if (n := min(weights.sum(), JUDGED_ROWS)) < 2:
-            return 0.0
-        weights *= n / weights.sum()
 
-        mixing = self.fit.parameters["weights"][members]
-        joint = self.log_densities[np.ix_(members, held)] + np.log(mixing / mixing.sum())[:, None]
-        length = (len(members) * self.n_parameters - 1) * math.log(n) / 2 - weights @ logsumexp(joint, 0)
-        points = self.logs[held]
-        if self.is_composition:  # Ratios to the steadiest part are the least correlated.
-            steadiest = self.centred_logs[held].var(0).argmin()
-            points = np.delete(points - points[:, [steadiest]], steadiest, 1)
-        return float(length - single_length(points, weights))
+def _drawn_rows(
+    family: Family, parameters: Parameters, values: Values, responsibilities: Responsibilities
+) -> tuple[Family, Dense]:
+    """Positive rows and their family. What was not seen is drawn from the components, to be fair to them."""
+    if isinstance(family, Counts):
+        return Compositions(family.tree, family.priors), family.latent_rows(
+            values, parameters, responsibilities
+        )
+    if isinstance(family, Censored) and not (values > 0).all():
+        [values] = conditional_draws(
+            family, parameters, values, responsibilities, 1, np.random.default_rng(0)
+        )
+    return family.uncensored, values
 
 
 def single_length(points: Points, weights: Weights) -> float:

@@ -16,6 +16,8 @@ Scores = Float[np.ndarray, " rows"]
 
 BANDWIDTHS = np.array([0.35, 0.5, 0.7, 1.0])
 """In standard deviations within a group. Narrow ones suit many rows, and wide ones few."""
+AMPLE_ROWS = 600
+"""Larger groups are thinned, as long as the smaller of the two keeps so many."""
 KNOTS, BINS = 21, 128
 LEFT, MIDDLE, RIGHT = np.array(list(combinations(range(KNOTS), 3))).T
 ALONG = (MIDDLE - LEFT) / (RIGHT - LEFT)
@@ -28,6 +30,8 @@ def valley(points: Points, first: Weights, second: Weights) -> float:
     density, so that a few rows show no valley by chance. Each group is given by its weight for every row.
     """
     held = np.flatnonzero(first + second > 0.01 * np.minimum((first + second).max(), 1))
+    n_smaller = min(np.count_nonzero(each[held] > 0.5) for each in (first, second))
+    held = held[:: max(1, n_smaller // AMPLE_ROWS)]
     first, second = first[held], second[held]
     if min(first.sum(), second.sum()) < 1:
         return np.inf
@@ -44,7 +48,7 @@ def valley(points: Points, first: Weights, second: Weights) -> float:
     roots = np.sqrt(np.sqrt(2) * np.exp(-((offsets / BANDWIDTHS[:, None, None]) ** 2) / 2) @ counts + 1e-9)
     inverse_bound = (1 - ALONG) / roots[:, LEFT] + ALONG / roots[:, RIGHT]
     # The search put the border where the rows are thinnest, and with more columns it had more choice.
-    n_errors = np.clip(5 * np.sqrt(points.shape[1] / (first + second).sum()), 0.5, 2.5)
+    n_errors = np.clip(5 * np.sqrt(points.shape[1] / (first + second).sum()), 1, 2.5)
     return float(((roots[:, MIDDLE] + n_errors * np.sqrt(0.5)) * inverse_bound).min() ** 2)
 
 
