@@ -27,7 +27,7 @@ ESTIMATORS = {"amounts": ppm.InvertedBetaLiouvilleMixture, "shares": ppm.NestedD
 
 
 def mclust(data, cache, rscript, **_):
-    """Every labelled table without zeros, against mclust choosing its size and model. CPU seconds for both."""
+    """Every labelled table without zeros, against mclust choosing its size and model, in CPU time."""
     ratios = []
     for name, (kind, _label) in labelled.SETS.items():
         if kind not in ESTIMATORS or name.startswith(("nasa", "fashion")):

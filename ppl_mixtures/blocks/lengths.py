@@ -46,5 +46,5 @@ def is_held_by_prior(
 
 
 def rows_tie(blocks: Blocks, n: PerComponent, sums: Entries) -> Bool[np.ndarray, "components blocks"]:
-    """Whether a block's rows are the same but for rounding: only then do their geometric means add up to 1."""
+    """Whether a block's rows agree but for rounding: only then do their geometric means add up to 1."""
     return (blocks.total(np.exp(sums / (n[:, None] + 1e-300))) > 1 - 1 / MAX_CONCENTRATION) & (n[:, None] > 0)

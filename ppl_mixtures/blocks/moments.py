@@ -22,7 +22,7 @@ def match_moments(
 def fit_blocks(
     blocks: Blocks, n: PerComponent, sums: Entries, squares: Entries, logs: Entries, *, prior: GammaPrior
 ) -> Entries:
-    """The mode for `n` rows, from the sums of their proportions, of the squares of these, and of their logs."""
+    """The mode for `n` rows, from the sums of their proportions, of their squares and of their logs."""
     mean = sums / n[:, None]
     guess = match_moments(blocks, mean, squares / n[:, None] - mean**2)
     return mode(blocks, n, logs, prior, np.maximum(guess, MIN_CONCENTRATION), tolerance=0.01)

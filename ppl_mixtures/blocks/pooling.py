@@ -225,7 +225,7 @@ class Laplace:
         return np.array([level, profile, precision, of_values - of_sums @ (1 / children) - size * profile])
 
 
-def _variances(effects: tuple[np.ndarray, ...], freedom: PerEffect) -> PerEffect:
+def _variances(effects: tuple[np.ndarray, ...], freedom: Int[np.ndarray, " effects"]) -> PerEffect:
     return (np.array([np.vdot(each, each) for each in effects]) + GUESSED_VARIANCES) / (freedom + 1)
 
 

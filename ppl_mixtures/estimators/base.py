@@ -168,7 +168,7 @@ class BaseMixture(FittedMixture, DensityMixin, BaseEstimator, ABC):
             return self._pose(table, tree, weights)
 
     def solve(self, problem: Problem) -> list[str]:
-        """The second half of `fit`: searches, sets `result_`, and returns what the user should be warned of."""
+        """The second half of `fit`: searches, sets `result_`, and returns the warnings."""
         (table, weights, family, n_zeros, n_missing), plan = problem, read_plan(self)
         n_rows = (
             int(table.sharding.total(len(table.values))) if weights is None else np.count_nonzero(weights)

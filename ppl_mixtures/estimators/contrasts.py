@@ -51,7 +51,7 @@ def contrast_table(
     rest, rest_variance = share_moments(tree, estimate, others)
     drawn, drawn_rest = (share_moments(tree, draws, group)[0] for group in (members, others))
 
-    def with_interval(name: str, value: PerCluster, samples: PerCluster) -> dict[str, PerCluster]:
+    def with_interval(name: str, value: np.ndarray, samples: np.ndarray) -> dict[str, np.ndarray]:
         low, high = interval(samples, level)
         return {name: value, f"{name}_low": low, f"{name}_high": high}
 

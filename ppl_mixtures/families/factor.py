@@ -68,7 +68,7 @@ class Factor(ABC):
 
     @abstractmethod
     def m_step(self, parameters: Parameters, sums: Sums, step_size: float = 1.0) -> Parameters:
-        """Parameters that better explain the sums. A `step_size` under one goes only that share of the way."""
+        """Parameters that better explain the sums. A `step_size` under one goes only part of the way."""
 
     @abstractmethod
     def parameter_lengths(self, parameters: Parameters, sums: Sums) -> PerComponent:

@@ -24,8 +24,8 @@ Information = Float[np.ndarray, "components sites sites"]
 class Total(Factor):
     """The distribution of a row's sum, with one positive number for each site and component.
 
-    Its statistic is `log_total`, of shape (rows,) or (components, rows), and `score` gives the density of that
-    logarithm.
+    Its statistic is `log_total`, of shape (rows,) or (components, rows), and `score` gives the density of
+    that logarithm.
     """
 
     priors: Mapping[str, SitePrior]

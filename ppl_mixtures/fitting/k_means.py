@@ -18,7 +18,7 @@ def cluster(
 
 
 def _seed(points: Points, weights: Weights, size: int, random: np.random.Generator) -> Centres:
-    """Greedy k-means++: each centre is the best of three points, drawn by squared distance from the others."""
+    """Greedy k-means++: each centre is the best of three points that are drawn by squared distance."""
     norms, chosen = np.vecdot(points, points), []
     nearest = np.full(len(points), 4 * norms.max() + 1e-300)
     for uniform in random.random((size, 3)):
@@ -43,7 +43,7 @@ def lloyd(
     return centres, masses, labels
 
 
-def _merge(centres: Centres, masses: np.ndarray, size: int) -> Centres:
+def _merge(centres: Centres, masses: np.ndarray, size: int) -> Float[np.ndarray, "fewer coordinates"]:
     """Ward's method: joins the two clusters that add least to the sum of squares, until `size` are left."""
     alive = np.ones(len(centres), bool)
 

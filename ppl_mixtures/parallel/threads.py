@@ -35,8 +35,8 @@ def _blas_libraries() -> ThreadpoolController:
 def _serial_blas() -> Iterator[int]:
     """Holds BLAS to one thread, and yields the number that it had.
 
-    Our matrix products are small, and BLAS's idle threads would spin on the cores that our own need. The limit
-    is the whole process's, so of several fits that overlap only the first sets it, and that one restores it.
+    Our matrix products are small, and BLAS's idle threads would spin on the cores that our own need. The
+    limit is the whole process's, so of several fits that overlap only the first sets and restores it.
     """
     is_first = _blas_is_held.acquire(blocking=False)
     try:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import jax
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Real
 from numpyro.distributions import Distribution
 
 from ppl_mixtures.arrays import max_by_index
@@ -12,7 +12,7 @@ from ppl_mixtures.blocks import Blocks
 from ppl_mixtures.distributions import DirichletTreeMultinomial
 from ppl_mixtures.trees.layout import Layout
 
-Cells = Float[np.ndarray, "rows parts"]
+Cells = Real[np.ndarray, "rows parts"]
 
 
 def tables_like(observed: Cells, distribution: Distribution, random: np.random.Generator) -> Iterator[Cells]:

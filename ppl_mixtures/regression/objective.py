@@ -179,6 +179,6 @@ class Preconditioner:
         return objective.by_grouping(leverage * (1 - share))
 
 
-def join(mean: Coefficients, shape: Coefficients) -> Point:
+def join(mean: Coefficients, shape: np.ndarray) -> Point:
     """The inverse of `Objective.split`."""
     return np.concatenate([mean.ravel(), shape.ravel()])

@@ -44,7 +44,7 @@ def n_free_units(family: Family, learned: Learned) -> int:
 
 
 def units_length(family: Family, n_rows: float, learned: Learned) -> float:
-    """The cost of stating the units, if they were learned. A row has about one unit of information on each."""
+    """The cost of stating learned units. A row has a Fisher information of about 1 on each log unit."""
     return n_free_units(family, learned) * (
         math.log(2 * math.pi * (1 + UNIT_SPREAD**2 * n_rows)) / 2 + LATTICE
     )

@@ -99,7 +99,7 @@ def _agglomerate(scorer: TreeScorer) -> Topology:
 
 
 def _likely_pairs(residuals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Every pair of a small block; otherwise each node with those that it is most and least correlated with."""
+    """Every pair of a small block; otherwise each node with its most and least correlated ones."""
     if (size := len(residuals)) <= SMALL_BLOCK:
         return np.triu_indices(size, 1)  # type: ignore[return-value]
     correlation = residuals @ residuals.T

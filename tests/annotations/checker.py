@@ -25,7 +25,10 @@ def array_options(annotation):
 def check_arrays(function):
     signature, name = inspect.signature(function), f"{function.__module__}.{function.__qualname__}"
     annotations = {key: each.annotation for key, each in signature.parameters.items()}
-    expected = {key: array_options(each) for key, each in (annotations | {"return": signature.return_annotation}).items()}
+    expected = {
+        key: array_options(each)
+        for key, each in (annotations | {"return": signature.return_annotation}).items()
+    }
     if not any(expected.values()):
         return function
     calls = iter(range(MOST_CALLS))

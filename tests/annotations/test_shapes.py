@@ -20,7 +20,9 @@ def test_the_checker_finds_an_axis_that_changes_its_length():
 
 def test_the_packages_shape_annotations_are_true():
     command = [sys.executable, "-m", "tests.annotations.tour"]
-    output = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True, check=True)
+    output = subprocess.run(
+        command, cwd=Path(__file__).parents[2], capture_output=True, text=True, check=True
+    )
     report = json.loads(output.stdout)
     assert report["violations"] == {}
     assert report["n_checked"] > 200

@@ -16,7 +16,9 @@ def tour():
 
     random = np.random.default_rng(0)
     labels = np.arange(180) % 2
-    x = random.gamma(np.array([[30, 9, 9, 4, 20], [9, 30, 4, 20, 9]])[labels]) * random.gamma(9, size=(180, 1))
+    x = random.gamma(np.array([[30, 9, 9, 4, 20], [9, 30, 4, 20, 9]])[labels]) * random.gamma(
+        9, size=(180, 1)
+    )
     x[:, :2] *= random.gamma(4, size=(180, 1))
     holed = np.where(x > 15, x, 0)
     holed[3, 1] = np.nan
