@@ -99,10 +99,12 @@ def plot_ordination(
             ax, points[rows.components == k], str(k), look(k)["color"] if rows.groups is None else "0.25"
         )
     for number, (axis, loadings) in enumerate(zip((ax.xaxis, ax.yaxis), pca.components_, strict=True)):
-        falling, rising = (literal(names.part(part)) for part in (loadings.argmin(), loadings.argmax()))
+        falling, rising = (
+            literal(short(names.part(part), 30)) for part in (loadings.argmin(), loadings.argmax())
+        )
         pulls = [f"← {falling}"] * int(loadings.min() < 0) + [f"{rising} →"]
         title = f"PC{number + 1}, {pca.explained_variance_ratio_[number]:.0%} of the variance"
-        axis.set_label_text(f"{title}\n{'      '.join(pulls)}", fontsize=9)
+        axis.set_label_text(f"{title}\n{'      '.join(pulls)}", fontsize=8)
     ax.set_aspect("equal", "datalim")
     ax.tick_params(labelsize=8)
     ax.set_title(f"Principal components of the {description}", fontsize=9)

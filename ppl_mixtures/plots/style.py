@@ -80,7 +80,7 @@ class RoundTicks(Locator):
         decades = decades[np.argsort(abs(np.log(decades)), kind="stable")]
         place = axis.get_transform().transform
         span = np.ptp(place([low, high]))
-        gap = span / np.clip(1.2 * axis.get_tick_space(), 5, 9)
+        gap = span / np.clip(0.8 * axis.get_tick_space(), 5, 9)
         ticks: list[float] = []
         for multiples in ([1], [5, 2], range(1, 10), np.arange(10, 100) / 10, np.arange(100, 1000) / 100):
             numbers = np.outer(multiples, decades).ravel()

@@ -11,7 +11,7 @@ from scipy import stats
 
 from ppl_mixtures.predictive.envelope import compare
 from ppl_mixtures.predictive.report import PredictiveCheck
-from ppl_mixtures.predictive.simulation import Cells, tables_like
+from ppl_mixtures.predictive.simulation import Cells, at_known_limits, tables_like
 
 FEWEST_SIMULATIONS, MOST_SIMULATIONS = 100, 1000
 MOST_ROWS = 2000
@@ -54,7 +54,7 @@ def check_predictions(
     if n_rows < FEWEST_OCCURRENCES:
         raise ValueError(f"A check needs at least {FEWEST_OCCURRENCES} rows, and the table has {n_rows}.")
     chosen = np.sort(random.choice(n_rows, min(n_rows, MOST_ROWS), replace=False))
-    observed, distribution = predict(chosen)
+    observed, distribution = at_known_limits(*predict(chosen), amounts)
     measured = ~np.isnan(observed) & (amounts | (observed > 0).any(1, keepdims=True))
     n_measured = np.maximum(measured.sum(0), 1)
     main = np.sort(np.argsort(-np.sqrt(_shares(np.nan_to_num(observed))).sum(0))[:MOST_CORRELATED])
@@ -77,7 +77,7 @@ def check_predictions(
         "mean": pd.DataFrame(compare(mean, judged=common, scale=_fourth_root), list(parts)),
         "spread": pd.DataFrame(compare(spread, judged=common, scale=_fourth_root), list(parts)),
     }
-    if zeros.any():
+    if (observed == 0).any() or zeros.mean(0).max() * len(observed) >= 1:
         tables["zeros"] = pd.DataFrame(compare(zeros, judged=common, step=1 / len(observed)), list(parts))
         tables["richness"] = pd.DataFrame(
             compare(richness, step=1), [f"{p}th percentile" for p in PERCENTILES]

@@ -69,7 +69,8 @@ class PredictiveCheck:
             subject = SUBJECTS.get(check, "common " * bool(self.table["distance"].hasnans) + "parts")
             sides = {"higher": (flagged > 0).sum(), "lower": (flagged < 0).sum()}
             found = " and ".join(f"{side} in {count:,}" for side, count in sides.items() if count)
-            finding = f"{found} of" if found else "as predicted in all"
+            finding = f"{found} of" if found else "as predicted in" + " all" * (len(table) > 1)
+            subject = subject if len(table) > 1 else subject.removesuffix("s")
             worst = table.iloc[table["distance"].abs().argmax()]
             observed, low, high = (self._number(check, worst[name]) for name in ("observed", "low", "high"))
             lines[check] = {

@@ -10,9 +10,28 @@ from numpyro.distributions import Distribution
 from ppl_mixtures.arrays import max_by_index
 from ppl_mixtures.blocks import Blocks
 from ppl_mixtures.distributions import DirichletTreeMultinomial
+from ppl_mixtures.distributions.censored import ZeroCensored
 from ppl_mixtures.trees.layout import Layout
 
 Cells = Real[np.ndarray, "rows parts"]
+
+
+def at_known_limits(observed: Cells, distribution: Distribution, amounts: bool) -> tuple[Cells, Distribution]:
+    """The table and its distribution, with one detection limit in each column whose limits are in doubt.
+
+    Where limits differ by cell, those of the measured cells are unknown, so zeros cannot be predicted. Both
+    sides are then censored anew at the column's highest limit, under which every one of its zeros lies.
+    """
+    if not isinstance(distribution, ZeroCensored):
+        return observed, distribution
+    limits = np.asarray(distribution.detection_limit).reshape(-1, observed.shape[1])
+    limits = np.broadcast_to(limits, observed.shape)
+    # As shares of their rows, even known limits vary. There, only a value under its limit casts doubt.
+    in_doubt = ((observed > 0) & (observed < 0.9 * limits)).any(0) | (amounts & (np.ptp(limits, axis=0) > 0))
+    highest = limits.max(0, where=observed == 0, initial=0)
+    limits = np.where(in_doubt & (highest > 0), highest, limits).reshape(*distribution.batch_shape, -1)
+    observed = np.where(in_doubt & (observed < highest), 0, observed)
+    return observed, ZeroCensored(distribution.base, limits, distribution.lost)
 
 
 def tables_like(observed: Cells, distribution: Distribution, random: np.random.Generator) -> Iterator[Cells]:

@@ -125,6 +125,23 @@ def test_positive_vectors_are_checked_in_their_own_units_on_a_sample_of_a_long_t
     assert len(flagged(model.predictive_check(pd.DataFrame(1.3 * X, columns=NAMES)), "mean")) == 6
 
 
+def test_missing_cells_and_limits_that_differ_by_cell_raise_no_false_alarm():
+    random = np.random.default_rng(0)
+    X = Truth(ppm.Tree.flat(3), [1], np.array([[2.0, 3, 9]]), [[9, 12, 20]]).draw(300, random)[0]
+    limits = random.choice([0.5, 2, 2], X.shape) * [1, 1, 0]
+    # As in a laboratory's report, only the cells under their limit state it.
+    stated, X = np.where(limits > X, limits, np.nan), np.where(limits > X, 0, X)
+    X[::10, 2] = np.nan
+    model = ppm.InvertedBetaLiouvilleMixture(
+        1, tree="flat", units=None, detection_limit=stated, random_state=0
+    )
+    report = model.fit(X).predictive_check(X)
+    assert report.passes
+    assert report.table.loc[("zeros", "x1"), "observed"] == np.mean(X[:, 0] < 2)
+    assert report.table.loc[("zeros", "x3"), "predicted"] == 0
+    assert report.table.loc[("mean", "x3"), "observed"] == pytest.approx(np.nanmean(X[:, 2]))
+
+
 def test_a_regression_passes_with_its_covariate_and_fails_without():
     random = np.random.default_rng(0)
     covariates = pd.DataFrame({"depth": random.normal(size=200)})

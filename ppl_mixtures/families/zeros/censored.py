@@ -106,7 +106,9 @@ class Censored(Family):
             return self.components(parameters)
         limits = self.limits.of_typical_row
         if values is not None:
-            limits = (self.limits.of_cells(values) / self._sizes(values))[:, None]
+            # A part that has had no zeros has shown no limit, so its simulated values keep clear of one.
+            shown = self.limits.had_zeros | (values <= 0).any(0)
+            limits = np.where(shown, self.limits.of_cells(values) / self._sizes(values), 1e-30)[:, None]
         return ZeroCensored(self.components(parameters), limits, parameters.get("lost", UNSEEN_DROPOUT))
 
     def observations(self, values: Cells) -> np.ndarray:
