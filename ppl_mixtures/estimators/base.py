@@ -209,7 +209,7 @@ class BaseMixture(FittedMixture, DensityMixin, BaseEstimator, ABC):
             history=history,
         )
         # The search may have read a sample, so its lengths are restated to agree on the fit that it chose.
-        shift = winner and search.criterion(family, state, learned) - winner.length
+        shift = search.criterion(family, state, learned) - winner.length if winner else 0.0
         moves = [move._replace(length=move.length + shift) for move in search.moves]
         self.result_ = FitResult(
             table.columns, *family.fix_priors(state.parameters), learned, summary, moves, clustering

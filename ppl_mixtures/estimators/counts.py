@@ -105,7 +105,7 @@ class DirichletTreeMultinomialMixture(BaseMixture):
         -------
         Mixture
         """
-        totals = total_count if np.ndim(total_count) == 0 else np.asarray(total_count)[..., None]
+        totals: Any = total_count if np.ndim(total_count) == 0 else np.asarray(total_count)[..., None]
         a = self.result_.parameters["concentration"]
         return Mixture(self.weights_, DirichletTreeMultinomial(a, self.tree_, totals))
 

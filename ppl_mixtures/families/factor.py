@@ -168,7 +168,7 @@ def clip_concentration(a: np.ndarray) -> np.ndarray:
     return np.minimum(np.maximum(a, MIN_CONCENTRATION), MAX_CONCENTRATION)
 
 
-def take(arrays: Mapping[str, Any], components: np.ndarray) -> dict[str, Any]:
+def take(arrays: Mapping[str, Any], components: np.ndarray | slice | int) -> dict[str, Any]:
     """The parameters or sums of some components."""
     return {name: array[components] for name, array in arrays.items()}
 

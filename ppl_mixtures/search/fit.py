@@ -21,6 +21,7 @@ from ppl_mixtures.search.clusters.fit import (
     one_for_each_cluster,
     only_shape_is_left,
 )
+from ppl_mixtures.search.clusters.joining import Join
 from ppl_mixtures.search.clusters.outliers import find_floors
 from ppl_mixtures.search.moves import AMPLE_ROWS, anneal, choose_size, from_k_means, keep_size, try_sizes
 from ppl_mixtures.search.published import split_while_halves_survive
@@ -73,7 +74,7 @@ def fit_mixture(search: Search, plan: Plan, rows: Rows) -> Outcome:
         search.is_enough = only_shape_is_left
     best = _search(search, plan, sample.with_family(unstructured(search, sample)))
 
-    rows, joins = rows.with_family(best.rows.family), []
+    rows, joins = rows.with_family(best.rows.family), list[Join]()
     if n_rows > size and plan.size is None and plan.method != "closed_form":
         best = add_rare_clusters(search, best, rows)
     if plan.seeks_clusters:

@@ -25,7 +25,7 @@ JITTER = 0.1
 
 def choose_size(search: Search, fit: Candidate, *last: Proposer) -> Candidate:
     """Splits, merges and deletes components, and learns the tree and the units, while the score falls."""
-    moves = [
+    moves: list[Proposer] = [
         restructure,
         split,
         remove,

@@ -70,7 +70,7 @@ def _batches(weights: Responsibilities, n_halves: int) -> Iterator[list[int]]:
     batch, n_rows = list[int](), 0
     for component in np.flatnonzero(weights.sum(1) >= 2 * FEWEST_ROWS).tolist():
         batch.append(component)
-        n_rows += np.count_nonzero(weights[component])
+        n_rows += int(np.count_nonzero(weights[component]))
         if n_halves * len(batch) * min(n_rows, weights.shape[1]) > BATCH_CELLS:
             yield batch
             batch, n_rows = [], 0
