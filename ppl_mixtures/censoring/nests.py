@@ -43,7 +43,10 @@ def reweigh(nest: Nest, largest_gain: float) -> Reweighed:
     mass, _, a, total, log_ratio = nest
     ratio, power = np.exp(log_ratio), a - total
     shift, matched = (ratio - 1) * mass - power, 1 / (nest.variance / mass / mass + 1e-30)
-    for_rate, for_gain = (1 - ratio / 2) * mass, shift * shift / (2 * largest_gain) - power
+    # A nest that is more precise than its children moves their sum, and passes on only a part of its pull.
+    passed, loose = np.minimum(total / a, 1), power < 0
+    pull = (shift * passed) ** 2 / (2 * largest_gain)
+    for_rate, for_gain = (1 - ratio / 2) * mass, pull - power * loose
     shape = np.maximum(np.maximum(matched, total - a / 2), np.maximum(for_rate, for_gain))
     new_shape = np.maximum(shape + power, a / 2)
     new_rate = np.maximum(new_shape + shift, ratio * mass / 2)
@@ -77,11 +80,16 @@ def reweigh(nest: Nest, largest_gain: float) -> Reweighed:
             of_total -= weight * (mean_log + np.log(mass / total))
 
         by_moments, by_rate, by_gain = (of_shape * (shape == each) for each in (matched, for_rate, for_gain))
-        by_total, of_shift = of_shape - by_moments - by_rate - by_gain, by_gain * shift / largest_gain
+        by_total, of_shift = (
+            of_shape - by_moments - by_rate - by_gain,
+            by_gain * shift * passed**2 / largest_gain,
+        )
+        of_log_passed, of_power = 2 * by_gain * pull * ~loose, -of_shift - by_gain * loose
         of_spread = -by_moments * (shape / mass) ** 2
         of_log_mass += by_rate * shape - 2 * of_spread * nest.variance + of_shift * (shift + power)
         of_log_ratio += (of_shift - by_rate / 2) * ratio * mass
-        of_a, of_total = of_a - by_total / 2 - of_shift - by_gain, of_total + by_total + of_shift + by_gain
+        of_a = of_a + of_power - by_total / 2 - of_log_passed / a
+        of_total += by_total - of_power + of_log_passed / total
         return Nest(of_log_mass / mass, of_spread, of_a, of_total, of_log_ratio)
 
     return Reweighed(mean, variance, log_factor, pullback)

@@ -37,7 +37,7 @@ def average_total(
     total: TotalDensity, log_measured: np.ndarray, mean: np.ndarray, variance: np.ndarray
 ) -> tuple[np.ndarray, Callable[[np.ndarray], tuple[np.ndarray, np.ndarray, TotalNodes]]]:
     """The log of the mean density. The pullback gives the derivatives in the share's mean and variance."""
-    wanted = mean
+    wanted_mean, wanted_variance = mean, variance
     mean = np.clip(mean, 1e-9, 1 - 1e-6)
     variance = np.clip(variance, 1e-9 * mean**2, 0.999 * mean * (1 - mean))
     size = mean * (1 - mean) / variance - 1
@@ -78,9 +78,8 @@ def average_total(
         def slope(z: np.ndarray) -> np.ndarray:
             return of_growth * (1 / (z + 0.5) + 1 / z**2) + of_square * (1 / (z + 0.5) ** 2 + 2 / z**3)
 
-        of_size = (slope(size) - (1 - mean) * slope(seen)) * (size + 1)
+        of_size = (slope(size) - (1 - mean) * slope(seen)) * (size + 1) * (variance == wanted_variance)
         of_mean = size * slope(seen) + of_size * (1 - 2 * mean) / (mean * (1 - mean))
-        free = mean == wanted
-        return of_mean * free, -of_size / variance * free, TotalNodes(log_total, weights)
+        return of_mean * (mean == wanted_mean), -of_size / variance, TotalNodes(log_total, weights)
 
     return top + np.log(area * width), pullback

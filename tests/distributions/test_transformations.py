@@ -9,9 +9,11 @@ import pytest
 from jax import grad, vmap
 from numpy.testing import assert_allclose
 
+from ppl_mixtures import ZeroCensored
 from tests.distributions import test_contract as contract
 
 FAMILIES = {name: contract.FAMILIES[name] for name in contract.DISTINCT}
+FAMILIES["ZeroCensored"] = lambda a: ZeroCensored(contract.FAMILIES["DirichletTree"](a), 0.2, 0.01)
 POINTS = np.float32([0.1, -0.2])
 BOTH, PARAMETERS, VALUES = (0, 0), (0, None), (None, 0)
 

@@ -1,0 +1,127 @@
+import numpy as np
+import pytest
+from scipy import integrate, special, stats
+
+from ppl_mixtures import Tree
+from ppl_mixtures.censoring.by_row import RowsWithGaps
+from ppl_mixtures.censoring.gamma import Message, log_peak, truncated
+from ppl_mixtures.censoring.likelihood import CensoredRows
+from tests.censoring.oracles import FLAT, NESTED, draw_cases, errors
+
+
+def test_the_truncated_gamma_and_its_slope_agree_with_scipy():
+    random = np.random.default_rng(0)
+    a = np.exp(random.uniform(np.log(0.02), np.log(1e5), 3000))
+    x = np.maximum(special.gammaincinv(a, special.ndtr(random.uniform(-6, 5, 3000))), 1e-200)
+    (log_chance, mean, _), pullback = truncated(a, log_peak(a), np.log(x))
+    np.testing.assert_allclose(log_chance, np.log(special.gammainc(a, x)), atol=1e-4)
+    np.testing.assert_allclose(mean, a * special.gammainc(a + 1, x) / special.gammainc(a, x), rtol=1e-4)
+    step = 1e-4 * np.minimum(a, np.sqrt(a))
+    slope = np.log(special.gammainc(a + step, x) / special.gammainc(a - step, x)) / (2 * step)
+    np.testing.assert_allclose(pullback(Message(1, 0, 0), special.digamma(a))[0], slope, rtol=1e-3, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{"span": (0.3, 100)}, {"lost": 0.1}, {"missing": True}, {"total": 5}, {"total": 5, "missing": True}],
+    ids=str,
+)
+def test_a_flat_tree_is_exact(settings):
+    assert np.abs(errors(draw_cases(20, FLAT, **settings))).max() < 0.01
+
+
+@pytest.mark.parametrize("settings", [{}, {"lost": 0.001}, {"total": 10}], ids=str)
+def test_nests_are_close_where_the_limits_hide_a_fifth(settings):
+    cases = draw_cases(40, NESTED, hidden=0.2, **settings)
+    assert sum((case.tree.layout.masses(case.row) == 0).any() for case in cases) >= 5
+    assert np.abs(errors(cases)).max() < 0.05
+
+
+def test_two_hundred_zeros_in_a_row():
+    random = np.random.default_rng(1)
+    a, limits = random.uniform(0.01, 0.3, 203), random.uniform(1e-3, 0.05, 203)
+    row = np.r_[0.2, 0.3, 0.5, np.zeros(200)]
+
+    def log_integrand(rate):
+        return (
+            stats.gamma.logpdf(rate, a[:3].sum()) + np.log(special.gammainc(a[3:], limits[3:] * rate)).sum()
+        )
+
+    top = max(map(log_integrand, np.linspace(1, 60, 60)))
+    area = integrate.quad(lambda rate: np.exp(log_integrand(rate) - top), 0, 150, points=[20])[0]
+    found = RowsWithGaps(Tree.flat(203).layout, row[None], limits, None).score(a[None]).log_density
+    assert found.item() == pytest.approx(
+        top + np.log(area) + stats.dirichlet.logpdf(row[:3], a[:3]), abs=1e-3
+    )
+
+
+def test_missing_cells_of_a_tree_that_is_a_dirichlet_leave_a_dirichlet():
+    tree, a = Tree.from_newick("((a,b,c),(d,e),f);"), np.array([[3, 4, 9, 6, 2, 5, 16, 8.0]])
+    row = np.array([np.nan, 20, 30, np.nan, np.nan, 10])
+    found = RowsWithGaps(tree.layout, row[None], np.ones(6), None).score(a).log_density
+    assert found.item() == pytest.approx(stats.dirichlet.logpdf([1 / 3, 1 / 2, 1 / 6], [4, 9, 5]), abs=1e-3)
+
+
+def test_a_positive_vector_that_is_all_zero_scores_its_frequency():
+    random, a, limits, lost = np.random.default_rng(2), np.array([2, 0.7, 4]), np.array([0.3, 0.1, 0.8]), 0.2
+    x = (
+        random.dirichlet(a, 400_000)
+        * 2
+        * random.gamma(3, size=(400_000, 1))
+        / random.gamma(4, size=(400_000, 1))
+    )
+    zero = (x < limits) | (random.random(x.shape) < lost)
+    rows = RowsWithGaps(Tree.flat(3).layout, np.array([[0, 0, 0], [0, np.nan, 0]]), limits, np.ones(3))
+    found = rows.score(np.array([a, a]), lost, np.tile([3, 4, np.log(2)], (2, 1))).log_density
+    np.testing.assert_allclose(np.exp(found), [zero.all(1).mean(), zero[:, ::2].all(1).mean()], rtol=0.02)
+
+
+@pytest.mark.parametrize("total", [None, 8])
+@pytest.mark.parametrize("trees", [FLAT, NESTED], ids=["flat", "nested"])
+def test_the_gradient_is_that_of_the_value(trees, total):
+    random = np.random.default_rng(3)
+    for i, case in enumerate(draw_cases(16, trees, lost=0.1, missing=True, total=total)):
+        case = case._replace(
+            lost=case.lost + 0.01, row=case.row * (i > 1 or total is None or np.isnan(case.row))
+        )
+        along = [random.normal(size=len(case.a)) for _ in range(2)] + [random.normal(size=3)]
+
+        def moved(step, case=case, along=along):
+            lost = special.expit(special.logit(case.lost) + step * along[1])
+            own_total = total and case.total + step * along[2]
+            return case._replace(a=case.a + step * along[0], lost=lost, total=own_total).ours().log_density
+
+        slope = sum(
+            each[0] @ way for each, way in zip(case.ours()[1:], along, strict=True) if each is not None
+        )
+        assert slope == pytest.approx((moved(1e-5) - moved(-1e-5)).item() / 2e-5, abs=5e-3)
+
+
+@pytest.mark.parametrize("tree", [*FLAT, NESTED[1]], ids=["flat", "nested"])
+def test_rows_that_share_parameters_score_as_they_do_alone(tree):
+    random = np.random.default_rng(4)
+    a, x = random.uniform(1, 9, (2, len(tree.branches))), random.gamma(2, size=(300, 6))
+    limits = np.where(random.random(x.shape) < 0.1, np.inf, random.choice([0.5, 1.2], (300, 1)))
+    x, limits = (each[(x > limits).any(1)] for each in (x * (x > limits), limits))
+    together, gradient = CensoredRows(tree.layout, x, limits).score(a, 0.01)
+    for component in range(2):
+        own = CensoredRows(tree.layout, x, limits, shared=False).score(
+            np.tile(a[component], (len(x), 1)), 0.01
+        )
+        np.testing.assert_allclose(together[component], own[0][0], atol=2e-3)
+        found = gradient(np.ones(together.shape)).concentration[component]
+        np.testing.assert_allclose(found, own[1](np.ones((1, len(x)))).concentration.sum(0), atol=0.05)
+
+
+@pytest.mark.parametrize("tree", [*FLAT, *NESTED], ids=str)
+def test_any_concentration_gives_finite_numbers(tree):
+    random, size = np.random.default_rng(5), len(tree.leaves)
+    x, limits = 10 ** random.uniform(-12, 0, (2, 40, size))
+    x[:, 1:] *= random.random((40, size - 1)) < 0.6
+    limits[random.random(x.shape) < 0.2] = np.inf
+    with np.errstate(all="raise", under="ignore"):
+        found, gradient = CensoredRows(tree.layout, x, limits).score(
+            10 ** random.uniform(-8, 12, (20, len(tree.branches))), 1e-4
+        )
+        assert np.isfinite(found).all()
+        assert np.isfinite(gradient(np.ones(found.shape)).concentration).all()
