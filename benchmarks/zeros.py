@@ -1,6 +1,7 @@
 """Zeros and missing cells: the likelihood's error, the intervals' coverage, imputation, and what they cost.
 
-python -m benchmarks.zeros accuracy|coverage|imputation|speed|real [--runs N] [--data FOLDER] [--tables NAME ...]
+python -m benchmarks.zeros accuracy|coverage|imputation|speed|real [--runs N] [--data FOLDER] [--tables NAME
+...]
 """
 
 import argparse
@@ -36,7 +37,9 @@ def accuracy(arguments):
         "the same in positive vectors": {"missing": True, "total": 10},
     }
     for (tree, trees, hidden), name in product([("flat", FLAT, 1), ("nested", NESTED, 0.2)], settings):
-        found = np.abs(errors(draw_cases(arguments.runs or 100, trees, hidden=hidden, seed=1, **settings[name])))
+        found = np.abs(
+            errors(draw_cases(arguments.runs or 100, trees, hidden=hidden, seed=1, **settings[name]))
+        )
         quantiles = dict(zip(["median", "95%", "worst"], np.quantile(found, [0.5, 0.95, 1]), strict=True))
         yield {"tree": tree, "gaps": name} | {key: f"{value:.4f}" for key, value in quantiles.items()}
 
@@ -50,18 +53,29 @@ def coverage(arguments):
             random = np.random.default_rng(seed)
             x = draw_tree(tree, a, 200, random) * np.exp(random.normal(0, 0.3, (200, 1)))
             limits = random.choice([0.02, 0.04, 0.08], x.shape)
-            x = x * (x > limits) if case == "limits by cell" else np.where(random.random(x.shape) < 0.1, np.nan, x)
+            x = (
+                x * (x > limits)
+                if case == "limits by cell"
+                else np.where(random.random(x.shape) < 0.1, np.nan, x)
+            )
             fit = ppm.NestedDirichletMixture(1, tree=tree, detection_limit=limits, random_state=seed).fit(x)
             draws = fit.to_arviz(x, draws=400, log_likelihood=False, predictive_draws=0)["posterior"]
-            low, high = np.quantile(draws["concentration"].to_numpy().reshape(-1, len(a)), [0.05, 0.95], axis=0)
+            low, high = np.quantile(
+                draws["concentration"].to_numpy().reshape(-1, len(a)), [0.05, 0.95], axis=0
+            )
             hits.append(((low < a) & (a < high)).mean())
             n_gaps.append(1 - (x > 0).mean())
         share = f"{np.mean(hits):.1%} ± {100 * np.std(hits, ddof=1) / np.sqrt(len(hits)):.1f}"
-        yield {"case": case, "cells not measured": f"{np.mean(n_gaps):.0%}", "runs": len(hits), "covered": share}
+        yield {
+            "case": case,
+            "cells not measured": f"{np.mean(n_gaps):.0%}",
+            "runs": len(hits),
+            "covered": share,
+        }
 
 
 def imputation(arguments):
-    """Real compositions with cells censored or hidden on purpose. The largest part is spared, as lrEM needs."""
+    """Real compositions with cells censored or hidden on purpose. lrEM needs the largest part spared."""
     names = arguments.tables or ["olive_oil", "rb_pottery", "rb_glass", "glass_vessels", "kola_layers"]
     for name, kind in product(names, ["censored", "hidden"]):
         table, labels, _ = read(arguments.data, name)
@@ -114,7 +128,10 @@ def speed(arguments):
         x, _ = Truth(tree, [0.25] * 4, random.uniform(1, 10, (4, len(tree.branches)))).draw(5000, random)
         seconds = {}
         for share in (0, 0.01, 0.2):
-            table, estimator = x * (x >= np.quantile(x, share)), ppm.NestedDirichletMixture(random_state=0, **settings)
+            table, estimator = (
+                x * (x >= np.quantile(x, share)),
+                ppm.NestedDirichletMixture(random_state=0, **settings),
+            )
             seconds[share] = min(timed(estimator, table) for _ in range(arguments.runs or 2))
         ratios = {f"{share:.0%} zeros": f"{seconds[share] / seconds[0]:.1f}x" for share in (0.01, 0.2)}
         yield {"fit of 5,000 x 30": name, "no zeros": f"{seconds[0]:.2f} s", **ratios}
@@ -122,7 +139,15 @@ def speed(arguments):
 
 def real(arguments):
     """Default fits of tables as they come."""
-    small = ["groundwater_cu_zn", "heron_lead", "la_paloma", "kola_chorizon_dl", "honey", "fish_fatty_acids", "nasa_cm1"]
+    small = [
+        "groundwater_cu_zn",
+        "heron_lead",
+        "la_paloma",
+        "kola_chorizon_dl",
+        "honey",
+        "fish_fatty_acids",
+        "nasa_cm1",
+    ]
     for name in arguments.tables or small:
         table, labels, limits = read(arguments.data, name)
         estimator = ppm.InvertedBetaLiouvilleMixture if name in POSITIVE else ppm.NestedDirichletMixture

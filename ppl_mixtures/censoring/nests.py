@@ -46,7 +46,7 @@ def reweigh(nest: Nest, largest_gain: float) -> Reweighed:
     # A nest that is more precise than its children moves their sum, and passes on only a part of its pull.
     passed, loose = np.minimum(total / a, 1), power < 0
     pull = (shift * passed) ** 2 / (2 * largest_gain)
-    for_rate, for_gain = (1 - ratio / 2) * mass, pull - power * loose
+    for_rate, for_gain = (1 - ratio * passed / 2) * mass, pull - power * loose
     shape = np.maximum(np.maximum(matched, total - a / 2), np.maximum(for_rate, for_gain))
     new_shape = np.maximum(shape + power, a / 2)
     new_rate = np.maximum(new_shape + shift, ratio * mass / 2)
@@ -84,10 +84,13 @@ def reweigh(nest: Nest, largest_gain: float) -> Reweighed:
             of_shape - by_moments - by_rate - by_gain,
             by_gain * shift * passed**2 / largest_gain,
         )
-        of_log_passed, of_power = 2 * by_gain * pull * ~loose, -of_shift - by_gain * loose
+        of_log_passed, of_power = (
+            (2 * by_gain * pull - by_rate * (mass - for_rate)) * ~loose,
+            -of_shift - by_gain * loose,
+        )
         of_spread = -by_moments * (shape / mass) ** 2
         of_log_mass += by_rate * shape - 2 * of_spread * nest.variance + of_shift * (shift + power)
-        of_log_ratio += (of_shift - by_rate / 2) * ratio * mass
+        of_log_ratio += (of_shift - by_rate * passed / 2) * ratio * mass
         of_a = of_a + of_power - by_total / 2 - of_log_passed / a
         of_total += by_total - of_power + of_log_passed / total
         return Nest(of_log_mass / mass, of_spread, of_a, of_total, of_log_ratio)

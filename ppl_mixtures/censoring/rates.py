@@ -53,7 +53,7 @@ def loose_part(
     It is at `most` that share of their `total`. The pullback gives the derivatives in the first three
     arguments, and in the log of `measured`.
     """
-    options = most * total, np.maximum(mean - KEPT * measured, 0), variance
+    options = most * total, np.maximum((1 - 1e-12) * mean - KEPT * measured, 0), variance
     loose = np.minimum(np.minimum(options[0], options[1]), variance)
 
     def pullback(of_loose: np.ndarray) -> tuple[np.ndarray, ...]:

@@ -166,7 +166,7 @@ def _read_nests(
     a, size = own.a, len(tier.block)
     centre, log_rates, weights = _nodes(tier, children, total)
     chances, to_children = message(children, (centre + log_rates).take(tier.owner, -1))
-    log_chance = sum_by_index(chances.log_chance, tier.owner, size)
+    log_chance = np.minimum(sum_by_index(chances.log_chance, tier.owner, size), -1e-100)
     # If all the children dropped out or are missing, there is no limit.
     log_unlimited = sum_by_index(np.where(child_missing, 0, children.log_lost), tier.owner, size)
     log_unlimited = np.where(missing, NEVER, log_unlimited)

@@ -15,7 +15,10 @@ from ppl_mixtures.censoring.rates import loose_part
 from ppl_mixtures.censoring.readings import Gradient, Readings, message, rough_message
 from ppl_mixtures.censoring.total import TotalDensity, TotalNodes, average_total
 
-NODES = 16
+MOST_NODES = 40
+"""The most nodes that a row gets for itself."""
+STEP = 1.2
+"""The step between nodes, in standard deviations of the narrowest peak that the integrand can have."""
 DECAY = 16.0
 """The nodes reach out until the integrand has fallen by about so many nats."""
 MESSAGE_COST = 20
@@ -143,9 +146,17 @@ def _own_nodes(gaps: Gaps, readings: Readings, prior: Prior) -> Quadrature:
         variance = np.minimum(variance, mean)
         shape = np.maximum(prior.total - variance, prior.shape)
         centre += np.log(shape / (prior.mass * np.exp(centre) + (mean - variance)))
-    bend = centre - np.log(np.maximum(shape, 1)) - 2
-    start, end = _span(centre - _reach_down(shape), centre + _reach_up(shape), bend)
-    log_factor, log_weight = _trapezoid(start, end, bend, NODES)
+    # Dropout can give the integrand a second peak, so the nodes reach twice as far as the first one asks.
+    low, high = _bounds(prior)
+    low, high = (
+        np.maximum(low, centre - 2 * _reach_down(shape)),
+        np.minimum(high, centre + 2 * _reach_up(shape)),
+    )
+    start, end = _span(
+        np.minimum(low, high - _reach_up(shape)), high, bend := centre - np.log(np.maximum(shape, 1)) - 2
+    )
+    count = min(_count(end - start, prior.total), MOST_NODES)
+    log_factor, log_weight = _trapezoid(start, end, bend, count)
     chances, to_readings = message(at_gaps, (log_factor + prior.log_rate).take(gaps.parent, -1))
 
     def pullback(of: Message) -> Gradient:
@@ -166,14 +177,13 @@ def _shared_nodes(
 
     None if it takes too many of them, as when precise rows differ widely in their sums.
     """
-    unit = prior.log_rate - np.log(prior.mass)
-    low = (unit + np.log(prior.shape) - _reach_down(prior.shape)).min(1, keepdims=True)
-    high = (unit + np.log(prior.total) + _reach_up(prior.total)).max(1, keepdims=True)
-    start, end = _span(low, high, bend := unit.min(1, keepdims=True) - 2)
-    count = ((end - start) * np.sqrt(prior.total.max(1, keepdims=True) + 2.5)).max() / 1.1 + 2
-    if not count * (unit.shape[1] / MESSAGE_COST + len(shared.readings)) < NODES * len(gaps.parent):
+    low, high = (prior.log_rate + each for each in _bounds(prior))
+    bend = (prior.log_rate - np.log(prior.mass)).min(1, keepdims=True) - 2
+    start, end = _span(low.min(1, keepdims=True), high.max(1, keepdims=True), bend)
+    count = _count(end - start, prior.total.max(1, keepdims=True))
+    if count * (low.shape[1] / MESSAGE_COST + len(shared.readings)) > MOST_NODES / 2 * len(gaps.parent):
         return None
-    log_rates, log_weight = _trapezoid(start, end, bend, int(count))
+    log_rates, log_weight = _trapezoid(start, end, bend, count)
     chances, to_readings = message(readings.take(shared.readings), log_rates)
 
     def pullback(of: Message) -> Gradient:
@@ -192,6 +202,16 @@ def _product(values: np.ndarray, matrix: np.ndarray) -> np.ndarray:
 
 def _dot(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return np.einsum("i...,i...->...", first, second)
+
+
+def _bounds(prior: Prior) -> tuple[np.ndarray, np.ndarray]:
+    """The range of the log factor, whose Gamma the gaps give at most their own concentration."""
+    low = np.log(prior.shape / prior.mass) - _reach_down(prior.shape)
+    return low, np.log(prior.total / prior.mass) + _reach_up(prior.total)
+
+
+def _count(length: np.ndarray, total: np.ndarray) -> int:
+    return int((length * np.sqrt(total + 2.5)).max() / STEP) + 2
 
 
 def _reach_down(shape: np.ndarray) -> np.ndarray:

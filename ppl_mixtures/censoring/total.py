@@ -12,7 +12,7 @@ import numpy as np
 
 from ppl_mixtures.censoring.gamma import along_nodes
 
-_NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(5)
+_NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(9)
 _LOG_WEIGHTS = np.log(_WEIGHTS / _WEIGHTS.sum()) + _NODES**2 / 2
 SKEW = 0.6
 """The lognormal's sigma over the coefficient of variation, which gives it about a Gamma's skew."""

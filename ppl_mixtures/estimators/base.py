@@ -180,7 +180,10 @@ class BaseMixture(FittedMixture, DensityMixin, BaseEstimator, ABC):
         random = check_random_state(self.random_state)
         if table.sharding.across_hosts and self.random_state is None:  # All hosts must search alike.
             random = check_random_state(int(table.sharding.gather(random.randint(2**31))[0]))
-        learned = Learned(is_word(self.tree, "learn") and len(family.tree.leaves) > 2, self._learns_units)
+        # Trees are proposed on completed rows, which say little if most of their cells are made up.
+        n_leaves = len(family.tree.leaves)
+        is_measured = family.is_discrete or 2 * (n_zeros + n_missing) < n_rows * n_leaves
+        learned = Learned(is_word(self.tree, "learn") and n_leaves > 2 and is_measured, self._learns_units)
         with (
             Progress(self.progress) as progress,
             worker_threads(read_n_jobs(self.n_jobs), math.prod(table.values.shape)),

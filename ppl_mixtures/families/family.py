@@ -124,6 +124,14 @@ class Family(ABC):
         """The family with the priors that depend on the data placed by these rows."""
         return self
 
+    def quadrature_error(self, values: Values) -> float:
+        """The nats that a step may promise in vain, if these rows' densities are integrated numerically."""
+        return 0.0
+
+    def row_cost(self, values: Values) -> float:
+        """What it takes to score a typical one of these rows, in measured cells."""
+        return values.shape[1]
+
     def resumed(self, parameters: Parameters) -> Parameters:
         """A start for this family, from a fit of the same kind to another table."""
         return parameters

@@ -89,6 +89,7 @@ def fit_em(
         else:
             better = state
         if better is state or len(history) - np.argmax(history) > IDLE_STEPS:
+            noise += rows.sharding.total(family.quadrature_error(rows.values))
             return EMResult(state, history, bool(promise < tolerance + noise))
         gain, state = better.objective - state.objective, better
         history.append(state.objective)

@@ -65,7 +65,7 @@ class Outcome(NamedTuple):
 def fit_mixture(search: Search, plan: Plan, rows: Rows) -> Outcome:
     """Fits from scratch."""
     sharding, n_rows = rows.sharding, int(rows.sharding.total(np.count_nonzero(rows.weights)))
-    size = _sample_size(plan, rows.values.shape[1])
+    size = _sample_size(plan, sharding.gather(rows.family.row_cost(rows.values)).mean())
     sample = draw_sample(rows, size, search.seed)
     if not (plan.size or rows.family.is_discrete):
         sample = without_copies(sample)
@@ -129,8 +129,8 @@ def _search(search: Search, plan: Plan, rows: Rows) -> Candidate:
     return fit
 
 
-def _sample_size(plan: Plan, n_columns: int) -> int:
-    most = min(SAMPLE_ROWS, max(2000, SAMPLE_CELLS // n_columns))
+def _sample_size(plan: Plan, row_cost: float) -> int:
+    most = min(SAMPLE_ROWS, max(2000, int(SAMPLE_CELLS / row_cost)))
     if plan.size is None:
         return most
     return max(min(most, max(5000, ROWS_PER_COMPONENT * plan.size)), 20 * plan.size)

@@ -1,4 +1,4 @@
-"""Rows with gaps, and their likelihood by brute force: the textbook density, integrated by quasi-Monte Carlo."""
+"""Rows with gaps, and their likelihood by brute force: the textbook density under quasi-Monte Carlo."""
 
 from itertools import product
 from typing import NamedTuple
@@ -81,8 +81,8 @@ class Case(NamedTuple):
 def draw_cases(n, trees, *, span=(1, 10), hidden=1.0, lost=0.0, missing=False, total=None, seed=0):
     """Rows that are drawn from their own distributions, and have a gap.
 
-    The concentrations are log-uniform over `span`, and the zeros' limits add up to at most `hidden` of the row.
-    `total` is the alpha and the beta of positive vectors.
+    The concentrations are log-uniform over `span`, and the zeros' limits add up to at most `hidden` of the
+    row. `total` is the alpha and the beta of positive vectors.
     """
     random, cases = np.random.default_rng(seed), []
     while len(cases) < n:

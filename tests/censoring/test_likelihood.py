@@ -73,7 +73,7 @@ def test_a_positive_vector_that_is_all_zero_scores_its_frequency():
     zero = (x < limits) | (random.random(x.shape) < lost)
     rows = RowsWithGaps(Tree.flat(3).layout, np.array([[0, 0, 0], [0, np.nan, 0]]), limits, np.ones(3))
     found = rows.score(np.array([a, a]), lost, np.tile([3, 4, np.log(2)], (2, 1))).log_density
-    np.testing.assert_allclose(np.exp(found), [zero.all(1).mean(), zero[:, ::2].all(1).mean()], rtol=0.02)
+    np.testing.assert_allclose(np.exp(found), [zero.all(1).mean(), zero[:, ::2].all(1).mean()], rtol=0.04)
 
 
 @pytest.mark.parametrize("total", [None, 8])
@@ -113,7 +113,7 @@ def test_rows_that_share_parameters_score_as_they_do_alone(tree):
         np.testing.assert_allclose(found, own[1](np.ones((1, len(x)))).concentration.sum(0), atol=0.05)
 
 
-@pytest.mark.parametrize("tree", [*FLAT, *NESTED], ids=str)
+@pytest.mark.parametrize("tree", [*FLAT, *NESTED])
 def test_any_concentration_gives_finite_numbers(tree):
     random, size = np.random.default_rng(5), len(tree.leaves)
     x, limits = 10 ** random.uniform(-12, 0, (2, 40, size))

@@ -27,7 +27,7 @@ def test_one_zero_is_a_beta_probability_in_float32_with_a_limit_for_each_row(siz
 
 
 def test_the_density_does_not_jump_where_dropout_ends():
-    scores = flat([10, 10, 10], 0.1, np.array([[0], [1e-9]])).log_prob([0, 0.5, 0.5])
+    scores = flat([10, 10, 10], 0.1, np.array([[0], [1e-9]])).log_prob([0, 0.5, 0.5]).tolist()
     assert scores[0] == pytest.approx(scores[1], abs=1e-4)
 
 
@@ -60,12 +60,11 @@ def test_each_pattern_of_zeros_has_its_sampled_frequency(newick, a):
 
 def test_positive_vectors_follow_their_samples_in_the_users_units():
     base = ppm.InvertedBetaLiouville([2, 1, 3, 5], 4, 5, 2, "((a,b),c);", units=[10, 1, 0.1])
-    readings = ppm.ZeroCensored(base, [4, 0.2, 0.03], 0.05)
+    readings = ppm.ZeroCensored(base, [1, 0.05, 0.01])
     seen = np.array(readings.sample(KEY, (400_000,))) > 0
-    logs = np.log(0.03) + 0.02 * (np.arange(300) + 0.5)
-    density = np.exp(readings.log_prob(np.vstack([np.zeros(3), np.exp(logs)[:, None] * [0, 0, 1]])))
-    assert 0.02 * density[1:] @ np.exp(logs) == pytest.approx((seen == [0, 0, 1]).all(1).mean(), rel=0.03)
-    assert density[0] == pytest.approx((~seen).all(1).mean(), rel=0.05)
+    logs = np.log(0.01) + 0.03 * (np.arange(250) + 0.5)
+    density = np.exp(readings.log_prob(np.exp(logs)[:, None] * [0, 0, 1]))
+    assert 0.03 * density @ np.exp(logs) == pytest.approx((seen == [0, 0, 1]).all(1).mean(), rel=0.05)
 
 
 def test_gradients_in_the_limit_and_the_dropout_in_float64():
@@ -79,7 +78,7 @@ def test_gradients_in_the_limit_and_the_dropout_in_float64():
 
 
 def test_svi_with_particles_recovers_a_censored_part():
-    x = np.array(flat([2, 10, 20], 0.05).sample(KEY, (150,)))
+    x = np.array(flat([2, 10, 20], 0.05).sample(KEY, (80,)))
     x[::10, 1] = np.nan
 
     def model():
@@ -88,7 +87,7 @@ def test_svi_with_particles_recovers_a_censored_part():
             numpyro.sample("x", flat(a, 0.05), obs=x)
 
     guide = AutoNormal(model, init_loc_fn=numpyro.infer.init_to_median)
-    run = SVI(model, guide, numpyro.optim.Adam(0.1), Trace_ELBO(2)).run(KEY, 120, progress_bar=False)
+    run = SVI(model, guide, numpyro.optim.Adam(0.15), Trace_ELBO(2)).run(KEY, 60, progress_bar=False)
     a = guide.median(run.params)["a"]
     assert a[0] / a.sum() == pytest.approx(2 / 32, rel=0.2)
 

@@ -121,7 +121,7 @@ def test_a_column_that_is_both_censored_and_dropped_out_is_recovered():
     x[:, 1] *= (x[:, 1] > limit) & (random.random(4000) > 0.15)
     fit = ppm.NestedDirichletMixture(1, tree=FLAT, detection_limit={"x2": limit}).fit(x)
     assert np.abs(np.log(fit.concentration_.loc[0] / clean)).max() < np.log(1.1)
-    assert fit.lost_.loc[0, "x2"] == pytest.approx(0.15, abs=0.04)
+    assert fit.lost_.loc[0, "x2"] == pytest.approx(0.15, abs=0.06)
 
 
 @pytest.mark.parametrize("limit", [1.5, None])

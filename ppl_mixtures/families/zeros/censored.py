@@ -37,6 +37,10 @@ CHUNK_GAPS = 12_000
 """About the most cells of one chunk that were not measured."""
 KEPT_GAPS = 250_000
 """With more such cells times components, a chunk's gradient is found by scoring it again, to bound memory."""
+GAP_COST = 400
+"""A gap under a nest takes about as long as so many measured cells."""
+ROW_ERROR = 1e-4
+"""About the error in nats of the quadratures for a row with gaps."""
 UNSEEN_DROPOUT = 1e-10
 """The chance of dropout in a fit that met no zero. It changes no score of a row without one."""
 
@@ -79,6 +83,12 @@ class Censored(Family):
 
     def with_default_priors(self, values: Cells, weights: Weights) -> Self:
         return self.replace(priors=self.base.with_default_priors(self.complete(values), weights).priors)
+
+    def quadrature_error(self, values: Cells) -> float:
+        return ROW_ERROR * sum(int((~(values[run] > 0).all(1)).sum()) for run in row_slices(values))
+
+    def row_cost(self, values: Cells) -> float:
+        return values.shape[1] + GAP_COST * (~(values[:: len(values) // 1000 + 1] > 0)).sum(1).mean()
 
     def resumed(self, parameters: Parameters) -> Parameters:
         """The last table may have had its zeros in other columns, or none."""
