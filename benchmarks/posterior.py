@@ -2,8 +2,8 @@
 
 python -m benchmarks.posterior STUDY [--cases NAME ...] [--repeats N]
 
-`coverage` and `false_alarms` count. `widths`, `wide` and `zeros` are timed, and need a quiet machine. The cases
-"twins" and "throat" read real tables from the folder that PPL_MIXTURES_DATA names.
+`coverage` and `false_alarms` count. `widths`, `wide` and `zeros` are timed, and need a quiet machine. The
+cases "twins" and "throat" read real tables from the folder that PPL_MIXTURES_DATA names.
 """
 
 import argparse

@@ -48,7 +48,7 @@ def cross_check(
     """Runs the closed-form updates and SVI on the fitted rows, and compares their answers with the fit.
 
     SVI, or stochastic variational inference, runs on a NumPyro model that shares no likelihood code with the
-    fit. Distances are measured in standard deviations of the calibrated posterior of `to_arviz`.
+    fit, but for that of zeros and missing cells. Distances are in standard deviations of the posterior.
 
     Parameters
     ----------
@@ -157,13 +157,35 @@ def to_arviz(
 
 
 def site_values(self: FittedMixture, scope: str | None = None) -> dict[str, np.ndarray]:
-    """The fit by the site names of `ppl_mixtures.models`, under the prefix of a `scope` if given."""
+    """The fit by the site names of `ppl_mixtures.models`.
+
+    Parameters
+    ----------
+    scope : str, optional
+        The prefix, if the model runs under `numpyro.handlers.scope`.
+
+    Returns
+    -------
+    dict of ndarray
+        A copy of each site's value, with the components on the first axis.
+    """
     prefix = "" if scope is None else f"{scope}/"
     return {prefix + name: value.copy() for name, value in self.result_.parameters.items() if name != "lost"}
 
 
 def init_strategy(self: FittedMixture, scope: str | None = None) -> Callable[..., Any]:
-    """A NumPyro init strategy that starts those sites at the fit, and all others as NumPyro would."""
+    """A start for NUTS or an autoguide.
+
+    Parameters
+    ----------
+    scope : str, optional
+        As in `site_values`.
+
+    Returns
+    -------
+    callable
+        A NumPyro init strategy. It starts the fit's sites at the fit, and all others as NumPyro would.
+    """
     return init_to_value(values=site_values(self, scope))
 
 

@@ -1,7 +1,6 @@
 """The mean-field guide: the variational family of the closed-form updates, for SVI."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -22,13 +21,21 @@ def mean_field_guide(
     Its parameters are `<site>_mean` and `<site>_shape`, which for the weights is the Dirichlet's total. Its
     means are good, but its draws are too narrow to serve as intervals.
 
-    Args:
-        start: Each site's first mean, such as a fit's `site_values()`. There is no default, because from an
-            uninformed start one component tends to take all the rows.
-        shapes: Each site's first shapes. By default 100 for each number.
+    Parameters
+    ----------
+    start : dict
+        Each site's first mean, such as a fit's `site_values()`. There is no default, because from an
+        uninformed start one component tends to take all the rows.
+    shapes : dict, optional
+        Each site's first shapes. By default 100 for each number.
+
+    Returns
+    -------
+    callable
+        The guide, which takes and ignores the model's arguments.
     """
 
-    def guide(*args: Any, **kwargs: Any) -> None:
+    def guide(*args: object, **kwargs: object) -> None:
         factors = {
             name: _factor(name, jnp.asarray(value, float), (shapes or {}).get(name))
             for name, value in start.items()

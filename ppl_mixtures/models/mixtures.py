@@ -7,14 +7,14 @@ rows are the site `x`, in the plate `row`.
 from collections.abc import Callable, Mapping
 from functools import partial
 from numbers import Integral
-from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 import numpyro
-from jaxtyping import Array
+from jaxtyping import Array, ArrayLike
 from numpyro.distributions import Dirichlet, Distribution, LogNormal
 
+from ppl_mixtures.aliases import LimitsLike, PerColumn, TableLike, TreeLike
 from ppl_mixtures.arrays import AnyArray, namespace
 from ppl_mixtures.distributions import DirichletTree, DirichletTreeMultinomial, InvertedBetaLiouville, Mixture
 from ppl_mixtures.distributions.censored import ZeroCensored
@@ -24,36 +24,59 @@ from ppl_mixtures.models.data import cell_limits, read_data
 from ppl_mixtures.trees import Tree
 
 Priors = Mapping[str, Distribution] | None
+RowIndex = slice | Array
 
 
 def nested_dirichlet_mixture(
-    x: Any = None,
+    x: TableLike | None = None,
     *,
     n_components: int,
-    tree: object = None,
+    tree: TreeLike | None = None,
     priors: Priors = None,
-    detection_limit: Any = None,
-    lost: Any = 0.0,
-    sample_weight: Any = None,
+    detection_limit: LimitsLike = None,
+    lost: ArrayLike = 0.0,
+    sample_weight: ArrayLike | None = None,
     subsample_size: int | None = None,
     n_rows: int | None = None,
 ) -> Array:
-    """A mixture of Dirichlet trees for compositions. It returns the site `x`.
+    """A mixture of Dirichlet trees for compositions, as a NumPyro model.
 
-    Args:
-        x: The rows, which are divided by their sums. Named columns are matched to the tree's leaves.
-            None simulates `n_rows` rows, as `Predictive` needs.
-        n_components: The number of components.
-        tree: A `Tree`, or anything that `Tree.of` takes. Flat by default.
-        priors: Distributions by site name, each broadcast to its site. By default the weights are uniform
-            and each concentration is LogNormal(2.5, 1.5).
-        detection_limit: The value under which a part reads zero, in the units of `x`, with the forms and the
-            default that it has in the estimators. Give it if `x` is traced and has zeros or NaN.
-        lost: The chance that a branch is lost, as in `ZeroCensored`.
-        sample_weight: How many rows each row counts as.
-        subsample_size: Scores so many random rows at a time, for SVI.
-        n_rows: The number of rows to simulate.
+    Parameters
+    ----------
+    x : table of shape (rows, parts), optional
+        The rows, which are divided by their sums. Named columns are matched to the tree's leaves. None
+        simulates `n_rows` rows, as `Predictive` needs.
+    n_components : int
+        The number of components.
+    tree : Tree, optional
+        Or anything that `Tree.of` takes. Flat by default.
+    priors : dict, optional
+        Distributions by site name, each broadcast to its site. By default the weights are uniform and each
+        concentration is LogNormal(2.5, 1.5).
+    detection_limit : number, array or table, optional
+        The value under which a part reads zero, in the units of `x`, with the forms and the default that it
+        has in the estimators. Give it if `x` is traced and has zeros or NaN.
+    lost : number or array
+        The chance that a branch drops out, as in `ZeroCensored`.
+    sample_weight : array of shape (rows,), optional
+        How many rows each row counts as.
+    subsample_size : int, optional
+        Scores so many random rows at a time, for SVI.
+    n_rows : int, optional
+        The number of rows to simulate.
 
+    Returns
+    -------
+    Array of shape (rows, parts)
+        The site `x`.
+
+    Raises
+    ------
+    ValueError
+        If the table or an argument cannot be used. The message names the place and the remedy.
+
+    Examples
+    --------
     >>> import jax
     >>> simulate = numpyro.infer.Predictive(nested_dirichlet_mixture, num_samples=5)
     >>> simulate(jax.random.key(0), tree="((a,b)L,c);", n_components=2, n_rows=100)["x"].shape
@@ -72,26 +95,34 @@ def nested_dirichlet_mixture(
 
 
 def inverted_beta_liouville_mixture(
-    x: Any = None,
+    x: TableLike | None = None,
     *,
     n_components: int,
-    tree: object = None,
-    units: Any = None,
+    tree: TreeLike | None = None,
+    units: PerColumn | None = None,
     priors: Priors = None,
-    detection_limit: Any = None,
-    lost: Any = 0.0,
-    sample_weight: Any = None,
+    detection_limit: LimitsLike = None,
+    lost: ArrayLike = 0.0,
+    sample_weight: ArrayLike | None = None,
     subsample_size: int | None = None,
     n_rows: int | None = None,
 ) -> Array:
-    """A mixture of Inverted Beta-Liouville laws for positive vectors. It returns the site `x`.
+    """A mixture of Inverted Beta-Liouville distributions for positive vectors, as a NumPyro model.
 
-    It takes the arguments of `nested_dirichlet_mixture`, but rows keep their totals. By default
-    `alpha` and `beta` are LogNormal(2.5, 1), and `scale` is LogNormal(m, 2),
-    where m is the rows' mean log total, or 0 without `x`.
+    Rows keep their totals. By default `alpha` and `beta` are LogNormal(2.5, 1), and `scale` is
+    LogNormal(m, 2), where m is the rows' mean log total, or 0 without `x`.
 
-    Args:
-        units: One for each part, so that `x / units` follows the plain law.
+    Parameters
+    ----------
+    x, n_components, tree, priors, detection_limit, lost, sample_weight, subsample_size, n_rows
+        As in `nested_dirichlet_mixture`.
+    units : array of shape (parts,), optional
+        The numbers by which the columns are divided before the distribution applies.
+
+    Returns
+    -------
+    Array of shape (rows, parts)
+        The site `x`.
     """
     x, tree, n_rows, sample_weight, _ = data = read_data(
         x, tree, n_rows, sample_weight, zero_rows=True, missing=True
@@ -104,30 +135,37 @@ def inverted_beta_liouville_mixture(
         center = jnp.log(jnp.where(totals > 0, totals, 1)).mean(where=totals > 0)
     total = {"alpha": LogNormal(2.5, 1.0), "beta": LogNormal(2.5, 1.0), "scale": LogNormal(center, 2.0)}
     sites = _sample_parameters(n_components, tree, priors, **total)
-    law = InvertedBetaLiouville(
+    components = InvertedBetaLiouville(
         sites["concentration"], sites["alpha"], sites["beta"], sites["scale"], tree, units
     )
-    mixture = partial(_censored_mixture, sites["weights"], law, limits, lost)
+    mixture = partial(_censored_mixture, sites["weights"], components, limits, lost)
     return observe(mixture, x, n_rows, sample_weight, subsample_size)
 
 
 def dirichlet_tree_multinomial_mixture(
-    x: Any = None,
+    x: TableLike | None = None,
     *,
     n_components: int,
-    tree: object = None,
-    total_count: Any = None,
+    tree: TreeLike | None = None,
+    total_count: ArrayLike | None = None,
     priors: Priors = None,
-    sample_weight: Any = None,
+    sample_weight: ArrayLike | None = None,
     subsample_size: int | None = None,
     n_rows: int | None = None,
 ) -> Array:
-    """A mixture of Dirichlet-tree-multinomials for counts, given their totals. It returns the site `x`.
+    """A mixture of Dirichlet-tree-multinomials for counts, given their totals, as a NumPyro model.
 
-    It takes the arguments of `nested_dirichlet_mixture` but those for zeros, which are ordinary counts here.
+    Parameters
+    ----------
+    x, n_components, tree, priors, sample_weight, subsample_size, n_rows
+        As in `nested_dirichlet_mixture`. Zeros are ordinary counts here.
+    total_count : int or array of shape (rows,), optional
+        Without `x`, the number of trials to simulate.
 
-    Args:
-        total_count: Without `x`, the number of trials to simulate: one number, or one for each row.
+    Returns
+    -------
+    Array of shape (rows, parts)
+        The site `x`.
     """
     x, tree, n_rows, sample_weight, _ = read_data(x, tree, n_rows, sample_weight, counts=True)
     if x is None and total_count is None:
@@ -135,7 +173,7 @@ def dirichlet_tree_multinomial_mixture(
     totals = jnp.broadcast_to(jnp.asarray(total_count if x is None else x.sum(1)), (n_rows,))
     sites = _sample_parameters(n_components, tree, priors)
 
-    def mixture(rows: Any) -> Mixture:
+    def mixture(rows: RowIndex) -> Mixture:
         components = DirichletTreeMultinomial(sites["concentration"], tree, totals[rows, None])
         return Mixture(sites["weights"], components)
 
@@ -177,7 +215,7 @@ def sample_sites(
 
 
 def _censored_mixture(
-    weights: Array, components: ContinuousFamily, limits: AnyArray | None, lost: Any, rows: Any
+    weights: Array, components: ContinuousFamily, limits: AnyArray | None, lost: ArrayLike, rows: RowIndex
 ) -> Mixture:
     if limits is None:
         return Mixture(weights, components)
@@ -187,13 +225,13 @@ def _censored_mixture(
 
 
 def observe(
-    mixture: Callable[[Any], Mixture],
+    mixture: Callable[[RowIndex], Mixture],
     x: AnyArray | None,
     n_rows: int,
     weights: AnyArray | None,
     subsample_size: int | None,
 ) -> Array:
-    """The site of the rows, whose law `mixture` gives from their positions."""
+    """The site of the rows, whose distribution `mixture` gives from their positions."""
     with numpyro.plate("row", n_rows, subsample_size) as index:
         rows = slice(None)
         if subsample_size is not None:  # Otherwise `x` stays known, and only its rows with zeros cost extra.

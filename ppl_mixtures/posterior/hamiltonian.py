@@ -75,7 +75,7 @@ class Chains:
                 window = []
 
     def adapt(self, draws: Record) -> None:
-        """Corrects the Gaussian, and keeps the jumps that are beyond a trajectory's reach but get accepted."""
+        """Corrects the Gaussian, and keeps those jumps beyond a trajectory's reach that get accepted."""
         self.correction = Correction.of(draws["points"], draws["gradient"])
         some = draws["points"][:: -(-len(draws["points"]) // 128)]
         jumps = self.target.tilts(self.gaussian.positions(some)) @ self.gaussian.factor
@@ -124,7 +124,7 @@ class Chains:
             "step_size": np.full(CHAINS, angle),
         }
 
-    def _jump(self, step: np.ndarray) -> PerDraw:
+    def _jump(self, step: Float[np.ndarray, "*chains coordinates"]) -> PerDraw:
         """One Metropolis step, which leaves `gradient` out of date. Returns its chances of acceptance."""
         points = self.points + step
         with np.errstate(all="ignore"):

@@ -120,8 +120,8 @@ class MixturePosterior(Target):
     def tilts(self, positions: Positions) -> Float[np.ndarray, "tilts coordinates"]:
         """What moving one row to another component adds to the gradient, for the rows that might move.
 
-        On a wide table a component fits its own rows so closely that each way to share out the rows is a mode.
-        If a row's log odds of moving has the mean m and variance v in one mode, the valley on the way is v / 8
+        On a wide table a component fits its own rows so closely that each way to share them out is a mode. If
+        a row's log odds of moving has the mean m and variance v in one mode, the valley on the way is v / 8
         nats deep, and the other mode has about exp(m + v / 2) times the mass.
         """
         sites, (n_rows, size) = self.coordinates.parameters(positions)[0], self.responsibilities.shape

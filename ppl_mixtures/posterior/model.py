@@ -1,4 +1,4 @@
-"""A mixture's posterior as a NumPyro model, which shares no likelihood code with the fit's engine."""
+"""A mixture's posterior as a NumPyro model, whose likelihood of complete rows owes nothing to the fit's."""
 
 from collections.abc import Callable
 

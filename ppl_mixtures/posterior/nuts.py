@@ -9,6 +9,7 @@ from numpyro.infer.util import log_density
 
 from ppl_mixtures.families import Parameters
 from ppl_mixtures.posterior.convergence import CHAINS, diagnose
+from ppl_mixtures.posterior.export import MAX_CELLS
 from ppl_mixtures.posterior.gaussian import Gaussian
 from ppl_mixtures.posterior.mixture import Draws, MixturePosterior
 from ppl_mixtures.posterior.model import conditioned_model
@@ -21,6 +22,12 @@ def sample(
 ) -> Draws:
     """The draws of four chains."""
     model, length, size = conditioned_model(posterior), WARM_UP - (-n_draws // CHAINS), len(gaussian.mean)
+
+    if size**2 > MAX_CELLS:
+        raise ValueError(
+            f"The fit has {size:,} parameters, too many for the dense covariance that guides NUTS; use "
+            "method='calibrated', or merge rare columns."
+        )
 
     def potential(noise: Array, gaussian: Gaussian) -> Array:
         draws, [log_jacobian] = posterior.coordinates.parameters(gaussian.positions(noise[None]))

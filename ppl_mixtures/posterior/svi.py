@@ -97,7 +97,7 @@ def ascend(
 def _bound(
     model: Callable[[], None], log_means: Sites, log_shapes: Sites, noise: dict[str, tuple[Array, Array]]
 ) -> Array:
-    """The evidence lower bound at one draw from the guide, which moves smoothly with the guide's parameters."""
+    """The evidence lower bound at one draw from the guide, which moves smoothly with its parameters."""
     means, shapes = jax.tree.map(jnp.exp, (log_means, log_shapes))
     draws, log_guide = {}, 0.0
     for site, shape in _gamma_shapes(means, shapes).items():
@@ -110,7 +110,7 @@ def _bound(
 
 
 def _gamma_shapes(means: Sites, shapes: Sites) -> Sites:
-    """The weights' Dirichlet has one shape, its total. It is a set of Gamma variables divided by their sum."""
+    """The weights' Dirichlet has one shape, its total. It is Gamma variables divided by their sum."""
     return shapes | {"weights": shapes["weights"] * means["weights"]}
 
 

@@ -13,7 +13,7 @@ from ppl_mixtures.posterior.target import Target
 
 
 class LogGammas(Target):
-    """The logs of independent Gamma variables on very different scales, all shifted by one hidden variable."""
+    """The logs of independent Gamma variables on very different scales, all shifted by a hidden one."""
 
     def __init__(self, size):
         self.shapes, self.origin = np.geomspace(3, 3000, size), np.zeros(size + 1)
