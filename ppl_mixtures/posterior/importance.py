@@ -8,8 +8,10 @@ from ppl_mixtures.posterior.gaussian import Gaussian
 from ppl_mixtures.posterior.target import PerDraw, Positions, Target
 
 FEWEST_PROPOSALS = 1000
-LEAST_EFFICIENCY = 0.25
+LEAST_EFFICIENCY = 0.1
 """With fewer effective draws for each proposal, Markov chains are the cheaper."""
+MOST_SPENT = 2
+"""The most proposals for each effective draw that is wanted."""
 EVEN = 0.8
 """Weights of this efficiency before smoothing are all but equal, whatever the shape of their short tail."""
 BATCH = 100
@@ -34,7 +36,7 @@ class Proposals(NamedTuple):
 
 
 def propose(target: Target, gaussian: Gaussian, ess: float, random: np.random.Generator) -> Proposals:
-    """Proposes until the weights are worth `ess` draws, or prove unreliable."""
+    """Proposes until the weights are worth `ess` draws, prove unreliable, or have cost too much."""
     positions, log_ratios, wanted = np.empty((0, len(gaussian.mean))), np.empty(0), FEWEST_PROPOSALS
     while True:
         noise = random.normal(size=(wanted, positions.shape[1]))
@@ -48,9 +50,9 @@ def propose(target: Target, gaussian: Gaussian, ess: float, random: np.random.Ge
             log_ratios, np.where(np.isfinite(found), found, -np.inf) + (noise**2).sum(1) / 2
         )
         proposals = Proposals(positions := np.vstack([positions, fresh]), *smooth(log_ratios))
-        if proposals.ess >= ess or not proposals.is_reliable:
+        wanted = int(ess * min(1.05 / efficiency(proposals.weights), MOST_SPENT)) - len(positions)
+        if proposals.ess >= ess or wanted <= 0 or not proposals.is_reliable:
             return proposals
-        wanted = int(len(positions) * (1.05 * ess / proposals.ess - 1))
 
 
 def smooth(log_ratios: PerDraw) -> tuple[PerDraw, float, bool]:
