@@ -78,7 +78,7 @@ def clusters(n_rows, n_columns, shape, random):
 
 @mock.patch("ppl_mixtures.families.continuous.AMPLE_ROWS", np.inf)
 def indices(n_rows, n_columns, seed):
-    """The adjusted Rand index of "auto" under each prior, with pooling left on however many rows there are."""
+    """The adjusted Rand index of "auto" under each prior, with pooling on for any number of rows."""
     x, labels = clusters(n_rows, n_columns, seed % 4, np.random.default_rng([seed, n_rows, n_columns]))
     cls, tree = CONTINUOUS[seed // 4 % 2], "learn" if n_columns < 50 else "flat"
     fits = (cls(tree=tree, prior=prior, random_state=seed).fit(x) for prior in PRIORS.values())
@@ -97,7 +97,7 @@ def continuous(runs, **_):
 
 
 def taxa(data, **_):
-    """The number of components that "auto" finds in real tables, by how many of the commonest taxa are kept."""
+    """The size that "auto" finds in real tables, by how many of the commonest taxa are kept."""
     for name, (prior_name, prior) in product(("throat", "vaginal_cst", "hmp_body_sites"), PRIORS.items()):
         table = pd.read_csv(Path(data) / name / "data.csv").filter(regex="^(?!label)")
         x, row = table[table.sum().sort_values(ascending=False, kind="stable").index], {}

@@ -30,7 +30,7 @@ class DirichletTreeMultinomialMixture(BaseMixture):
         The tree over the columns: a `Tree`, Newick text or its path, nested lists, "flat" for no nests,
         "cascade" for a generalized Dirichlet, or "learn" to find the one with the shortest message.
     prior : "weak", Prior or None, default "weak"
-        None gives maximum likelihood.
+        "weak" lets the components share what they do not differ in. None gives maximum likelihood.
     criterion : {"message_length", "bic"}, default "message_length"
         What chooses the number of components and the tree.
     max_components : int, default 50

@@ -135,7 +135,8 @@ class NestedDirichletMixture(ContinuousMixture):
         number of components in turn and anneals. "closed_form" runs the published variational updates and
         splitting rule, which are slow.
     prior : "weak", Prior or None, default "weak"
-        None gives maximum likelihood.
+        On a small or wide table, "weak" lets the components share what they do not differ in. None gives
+        maximum likelihood.
     detection_limit : float, list, dict or table like X, optional
         The value below which a part reads zero, in the units of X: one number, one for each column, or one
         for each cell. A cell such as "<0.05" states its own. By default each column's smallest positive
@@ -231,7 +232,8 @@ class InvertedBetaLiouvilleMixture(ContinuousMixture):
         number of components in turn and anneals. "closed_form" runs the published variational updates and
         splitting rule, which are slow.
     prior : "weak", Prior or None, default "weak"
-        None gives maximum likelihood.
+        On a small or wide table, "weak" lets the components share what they do not differ in. None gives
+        maximum likelihood.
     detection_limit : float, list, dict or table like X, optional
         The value below which a part reads zero, in the units of X: one number, one for each column, or one
         for each cell. A cell such as "<0.05" states its own. By default each column's smallest positive

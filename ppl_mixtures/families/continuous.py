@@ -23,7 +23,7 @@ from ppl_mixtures.trees import Layout, Tree
 Dense = Float[np.ndarray, "rows leaves"]
 
 AMPLE_ROWS, AMPLE_ROWS_PER_COLUMN = 150, 2
-"""From both on, pooling found no more clusters in simulations, and only took longer."""
+"""From both on, pooling gained little in simulations, and took longer."""
 
 
 def log_statistics(layout: Layout, x: Dense, units: np.ndarray | None = None) -> Statistics:

@@ -1,6 +1,7 @@
 """The pooled prior: its algebra against dense matrices and autodiff, its evidence, and its fits."""
 
 import json
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -13,7 +14,7 @@ from sklearn.metrics import adjusted_rand_score
 import ppl_mixtures as ppm
 from ppl_mixtures.blocks import Blocks
 from ppl_mixtures.blocks.pooling import Effects, Information, Laplace
-from ppl_mixtures.blocks.priors import GammaPrior
+from ppl_mixtures.blocks.priors import BetaPrimePrior, GammaPrior
 from ppl_mixtures.families.pooled_prior import PooledPrior
 from ppl_mixtures.fitting.e_step import e_step
 from ppl_mixtures.fitting.rows import Rows
@@ -257,3 +258,16 @@ def test_the_prior_is_saved_and_must_suit_the_fit(tmp_path):
         )
         with pytest.raises(ValueError, match=r"fit\.json"):
             ppm.load(path)
+
+
+def test_a_fit_of_format_1_keeps_its_half_cauchy_prior():
+    fit = ppm.load(Path(__file__).parents[1] / "estimators/saved/format_1_counts.json")
+    assert fit.result_.family.priors["concentration"] == BetaPrimePrior(0.5, 0.5)
+
+
+def test_zeros_and_missing_cells_do_not_hide_the_clusters_of_a_small_table():
+    x, labels = two_clusters(Proportions), np.arange(60) // 30
+    x[x < 0.02], x[::12, 2] = 0, np.nan
+    fit = Proportions(tree=TREE, random_state=0).fit(x)
+    assert isinstance(fit.result_.family.priors["concentration"], PooledPrior)
+    assert adjusted_rand_score(labels, fit.predict(x)) > 0.9
