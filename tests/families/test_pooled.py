@@ -265,9 +265,11 @@ def test_a_fit_of_format_1_keeps_its_half_cauchy_prior():
     assert fit.result_.family.priors["concentration"] == BetaPrimePrior(0.5, 0.5)
 
 
-def test_zeros_and_missing_cells_do_not_hide_the_clusters_of_a_small_table():
-    x, labels = two_clusters(Proportions), np.arange(60) // 30
+def test_with_zeros_and_missing_cells_plain_clusters_are_those_of_the_unpooled_fit():
+    x = two_clusters(Proportions)
     x[x < 0.02], x[::12, 2] = 0, np.nan
-    fit = Proportions(tree=TREE, random_state=0).fit(x)
+    fit, unpooled = (Proportions(tree=TREE, prior=p, random_state=0).fit(x) for p in ("weak", ppm.Prior()))
     assert isinstance(fit.result_.family.priors["concentration"], PooledPrior)
-    assert adjusted_rand_score(labels, fit.predict(x)) > 0.9
+    assert fit.converged_
+    assert fit.n_components_ == 2
+    assert adjusted_rand_score(unpooled.predict(x), fit.predict(x)) == 1
