@@ -267,9 +267,13 @@ class BaseMixture(FittedMixture, DensityMixin, BaseEstimator, ABC):
     def _concerns(self, search: Search, plan: Plan, collapsed: np.ndarray) -> list[str]:
         concerns = []
         if not self.converged_:
+            remedy = (
+                "raise max_iter or tol"
+                if self.n_iter_ >= plan.max_steps
+                else "no step gained any more, so raise tol"
+            )
             concerns.append(
-                f"The fit did not converge in {self.n_iter_} steps; raise max_iter or tol, or use fewer "
-                "components."
+                f"The fit did not converge in {self.n_iter_} steps; {remedy}, or use fewer components."
             )
         if search.n_steps >= search.budget and plan.method != "closed_form":
             concerns.append(f"The search did not converge in {search.n_steps} steps; raise max_iter.")

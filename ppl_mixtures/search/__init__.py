@@ -1,1 +1,1 @@
-"""Chooses what a climb holds fixed: the number of components, their start, the tree and the units."""
+"""Chooses what EM holds fixed: the number of components, their start, the tree and the units."""
