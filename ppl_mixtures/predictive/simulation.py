@@ -4,8 +4,7 @@ from collections.abc import Iterator
 
 import jax
 import numpy as np
-from jaxtyping import Real
-from jaxtyping import Float
+from jaxtyping import Float, Real
 from numpyro.distributions import Distribution
 
 from ppl_mixtures.arrays import max_by_index
