@@ -39,7 +39,7 @@ def nested_dirichlet_regression(
     tree: TreeLike | None = None,
     priors: Priors = None,
     detection_limit: LimitsLike = None,
-    lost: ArrayLike = 0.0,
+    lost: AnyArray | float = 0.0,
 ) -> Array:
     """A regression of compositions, which follow a Dirichlet tree. It returns the site `y`.
 
@@ -90,7 +90,7 @@ def dirichlet_tree_multinomial_regression(
     groups: Groups = None,
     tree: TreeLike | None = None,
     priors: Priors = None,
-    total_count: ArrayLike | None = None,
+    total_count: AnyArray | int | None = None,
 ) -> Array:
     """A regression of counts, given their totals.
 
@@ -102,10 +102,9 @@ def dirichlet_tree_multinomial_regression(
         Without `y`, the number of trials to simulate.
     """
     data = read_data(y, tree, len(design), counts=True)  # type: ignore[arg-type]
-    if data.x is None and total_count is None:
+    if (totals := total_count if data.x is None else data.x.sum(1)) is None:
         raise ValueError("A model of counts without `y` simulates its rows; give it `total_count`.")
     logits, log_precision = _sample_predictors(data, design, precision_design, groups, priors)
-    totals = total_count if data.x is None else data.x.sum(1)
     return _observe(
         DirichletTreeMultinomial.from_logits(logits, jnp.exp(log_precision), data.tree, totals), data.x
     )
@@ -120,7 +119,7 @@ def inverted_beta_liouville_regression(
     tree: TreeLike | None = None,
     priors: Priors = None,
     detection_limit: LimitsLike = None,
-    lost: ArrayLike = 0.0,
+    lost: AnyArray | float = 0.0,
     units: PerColumn | None = None,
 ) -> Array:
     """A regression of positive vectors, with the arguments of `nested_dirichlet_regression`.
@@ -157,7 +156,7 @@ def _sample_predictors(
     groups: Groups,
     priors: Priors,
     log_total: AnyArray | float | None = None,
-) -> tuple[Float[Array, "rows branches"], Float[Array, "rows nodes"]]:
+) -> tuple[Float[AnyArray, "rows branches"], Float[AnyArray, "rows nodes"]]:
     """Samples the coefficients. A typical `log_total` adds a branch and a node for the total."""
     X = _matrix("design", design, data)
     Z = (
@@ -224,7 +223,7 @@ def _own_rows(name: str, value: object, data: Data) -> AnyArray:
     table = data.table
     if row_labels(value) is not None:
         value = np.asarray(align_rows(value, table and table.index, name, "y"))
-    rows = value if is_traced(value) else np.asarray(value)
+    rows = jnp.asarray(value) if is_traced(value) else np.asarray(value)
     if rows.shape[:1] != (n_rows := table.n_input_rows if table else data.n_rows,):
         raise ValueError(
             f"The model's `{name}` has shape {rows.shape}, but there are {n_rows} rows; give one for each."
@@ -233,7 +232,7 @@ def _own_rows(name: str, value: object, data: Data) -> AnyArray:
 
 
 def _observe(
-    base: Distribution, y: AnyArray | None, limits: AnyArray | None = None, lost: ArrayLike = 0.0
+    base: Distribution, y: AnyArray | None, limits: AnyArray | None = None, lost: AnyArray | float = 0.0
 ) -> Array:
     with numpyro.plate("row", base.batch_shape[0]):
         return numpyro.sample("y", base if limits is None else ZeroCensored(base, limits, lost), obs=y)

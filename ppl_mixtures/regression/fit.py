@@ -103,7 +103,7 @@ class RegressionResult:
     ) -> Distribution:
         """The distribution of some rows as they are recorded: with their own totals, or their own limits."""
         base = self.distribution(Predictors(at.mean[rows], at.shape[rows]), response.totals[rows])
-        if response.limits is None or not self.schema.drops_out.any():
+        if not self.schema.drops_out.any():
             return base
         # A part that had no zeros has shown no limit.
         limits = np.where(self.schema.drops_out, response.recorded(response.limits)[rows], 1e-30)

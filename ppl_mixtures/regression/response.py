@@ -1,6 +1,6 @@
 """The table that is regressed, and all that differs between proportions, counts and positive vectors."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
@@ -73,15 +73,15 @@ class Schema:
 
 @dataclass(frozen=True, eq=False)
 class Response:
-    """The rows of Y, with 0 under a detection limit and NaN in a missing cell, and each cell's limit."""
+    """The rows of Y, with 0 under a detection limit and NaN in a missing cell, and the cells' limits."""
 
     schema: Schema
     values: Cells
-    limits: Cells | None = None
+    limits: Cells = field(default_factory=lambda: np.empty((0, 0)))
 
     @cached_property
     def has_gap(self) -> Bool[np.ndarray, " rows"]:
-        return ~(self.values > 0).all(1) & (self.limits is not None)
+        return np.logical_and(self.schema.kind != "counts", ~(self.values > 0).all(1))
 
     @cached_property
     def completed(self) -> Cells:

@@ -1,6 +1,6 @@
 """What a saved regression holds, and the checks on it. A formula is kept as text, and never run."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import numpy as np
 
@@ -74,9 +74,8 @@ def restore_result(kind: Kind, content: Content) -> RegressionResult:
 
 def _read_coding(fields: Content) -> Coding:
     size = len(fields["terms"])
-    coding = Coding(
-        **fields | {"basis": _numbers(fields, "basis", size, size), "state": _read_state(fields["state"])}
-    )
+    coding = Coding(**fields)
+    coding = replace(coding, basis=_numbers(fields, "basis", size, size), state=_read_state(coding.state))
     insist(
         [isinstance(text, str) for text in (coding.formula, *coding.terms, *coding.variables)],
         "its formula is not text",

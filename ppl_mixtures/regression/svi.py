@@ -10,6 +10,7 @@ from numpyro.distributions import HalfNormal, Normal
 from numpyro.infer.util import log_density
 
 from ppl_mixtures import models
+from ppl_mixtures.arrays import AnyArray
 from ppl_mixtures.families.regression_prior import TYPICAL_DROPOUT_LOGIT
 from ppl_mixtures.posterior.svi import PERTURBATION, ascend
 from ppl_mixtures.posterior.target import Positions
@@ -68,7 +69,7 @@ def model_log_joint(posterior: RegressionPosterior, response: Response) -> LogJo
     @partial(jax.value_and_grad, argnums=(0, 1))
     def evaluate(point: Array, log_scales: Array) -> Array:
         mean, shape = objective.split(point)  # type: ignore[arg-type]
-        sites = {"coef": mean[: design.n_terms], "precision_coef": shape[:, :n_nodes]}
+        sites: dict[str, AnyArray] = {"coef": mean[: design.n_terms], "precision_coef": shape[:, :n_nodes]}
         if objective.has_total:
             sites["skew"] = shape[0, n_nodes]
         for g, levels in enumerate(design.groupings):
@@ -78,7 +79,9 @@ def model_log_joint(posterior: RegressionPosterior, response: Response) -> LogJo
         lost = (
             jnp.zeros(objective.n_branches).at[np.flatnonzero(schema.drops_out)].set(jax.nn.sigmoid(dropouts))
         )
-        gaps = {"detection_limit": response.limits, "lost": lost} if response.has_gap.any() else {}
+        gaps: dict[str, AnyArray] = (
+            {"detection_limit": response.limits, "lost": lost} if response.has_gap.any() else {}
+        )
         value += log_density(model, (design.fixed, response.values), arguments | gaps, sites)[0]
         # This adds the Jacobian of the logs, and integrates out the intercepts' common shift in each node.
         return value + ((1 + posterior.n_shifts) * log_scales).sum()
