@@ -19,7 +19,7 @@ from ppl_mixtures.regression.expressions import State, compute
 from ppl_mixtures.tables.table import describe_input_row
 from ppl_mixtures.trees.names import listing
 
-Level = str | float | bool
+Level = str | float | int
 
 RANDOM_INTERCEPT = re.compile(r"(?:^|\+)\s*\(\s*1\s*\|([^()|]+)\)\s*(?=\+|$)")
 COLLINEAR = 1e-7
@@ -211,7 +211,9 @@ def _column(covariates: pd.DataFrame, name: str) -> pd.Series:
             "it in, or drop the row from both tables."
         )
     if _is_categorical(values):
-        return values.cat.remove_unused_categories()
+        values = values.cat.remove_unused_categories()
+        # Such levels as the intervals of `pd.cut` become text, which a saved file can hold.
+        return values.cat.rename_categories(lambda level: level if isinstance(level, Level) else str(level))
     return pd.Series(values.to_numpy()).infer_objects()
 
 
@@ -222,8 +224,13 @@ def _is_categorical(values: object) -> bool:
 def _group_labels(grouping: str, covariates: pd.DataFrame) -> pd.Series:
     first, *others = (_column(covariates, name) for name in grouping.split(":"))
     if others or first.dtype.kind in "mM":
-        return pd.concat([first, *others], axis=1).astype(str).agg(":".join, axis=1)
+        return pd.concat([first, *others], axis=1).astype(object).map(_as_text).agg(":".join, axis=1)
     return first
+
+
+def _as_text(label: object) -> str:
+    """A label that is a whole number reads the same whether its column holds integers or floats."""
+    return str(int(label) if isinstance(label, float) and label.is_integer() else label)
 
 
 def _levels(labels: pd.Series) -> list[Level]:

@@ -39,7 +39,8 @@ def read_covariates(covariates: Covariates) -> pd.DataFrame:
 def beside(covariates: Covariates, table: Table) -> pd.DataFrame:
     """The covariates of the rows of `table.values`, by their labels if both tables have some."""
     frame = read_covariates(covariates)
-    if isinstance(covariates, pd.DataFrame | pd.Series):
+    columns = covariates.values() if isinstance(covariates, Mapping) else [covariates]
+    if any(isinstance(each, pd.DataFrame | pd.Series) for each in columns):
         frame = align_rows(frame, table.index, "covariates", "Y")
     if len(frame) != table.n_input_rows:
         raise ValueError(

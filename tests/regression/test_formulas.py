@@ -159,3 +159,22 @@ def test_a_formula_past_the_limits_is_refused():
     for formula in ("name", "(1|first) + (1|second)"):
         with pytest.raises(ValueError, match="past the limit"):
             ppm.DirichletTreeMultinomialRegression(formula).fit(covariates, Y)
+
+
+def test_a_dict_of_series_is_matched_by_its_labels(covariates, amounts):
+    shuffled = Regression("dose").fit({"dose": covariates.dose[::-1]}, amounts)
+    pd.testing.assert_frame_equal(shuffled.coef_, Regression("dose").fit(covariates, amounts).coef_)
+
+
+def test_binned_covariates_are_saved(covariates, amounts, tmp_path):
+    binned = covariates.assign(band=pd.cut(covariates.dose, 3))
+    model = Regression("band").fit(binned, amounts)
+    model.save(tmp_path / "fit.json")
+    pd.testing.assert_frame_equal(ppm.load(tmp_path / "fit.json").predict(binned), model.predict(binned))
+
+
+def test_nested_levels_are_known_as_floats_too(covariates, amounts):
+    model = Regression("dose + (1|site:core)").fit(covariates, amounts)
+    pd.testing.assert_frame_equal(
+        model.predict(covariates.astype({"core": float})), model.predict(covariates)
+    )
