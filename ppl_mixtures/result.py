@@ -34,6 +34,8 @@ class Summary(NamedTuple):
     converged: bool
     history: list[float]
     n_missing: int = 0
+    from_format_1: bool = False
+    """Such a fit scored its zeros by an approximation, and its moves on the search's rows alone."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -23,8 +23,10 @@ def measured_and_limits(values: Table, limits: Table, *, composition: bool) -> t
     x = np.where(missing, 0, values)
     if composition:
         total = x.sum(-1, keepdims=True)
-        just_under = (x < limits) & (x * total >= limits * (total - x)) & (x > 0)
-        limits = limits * np.where(just_under, x / limits, 1).min(-1, keepdims=True)
+        ratios = np.where(x > 0, x / limits, np.inf)
+        is_last = ratios == ratios.min(-1, keepdims=True)
+        just_under = is_last & (ratios < 1) & (x * total >= limits * (total - x))
+        limits = limits * np.where(just_under, ratios, 1).min(-1, keepdims=True)
     return x, np.where(missing, np.inf, limits)
 
 

@@ -29,6 +29,8 @@ class Limits:
         If the limits grow with a row's measured sum, each as a share of it. They then stand for `by_column`.
     table_checksum, table_limits
         If the limits were given as a table: the `checksum` of the fitted rows, and the limit of each zero.
+    is_closed
+        Whether its rows were compositions with about one sum, so that a far other sum means other units.
     """
 
     by_column: Float[np.ndarray, " columns"]
@@ -37,6 +39,7 @@ class Limits:
     shares: Float[np.ndarray, " columns"] | None = None
     table_checksum: int | None = None
     table_limits: Float[np.ndarray, " zeros"] | None = None
+    is_closed: bool = False
 
     @property
     def of_typical_row(self) -> Float[np.ndarray, " columns"]:

@@ -168,7 +168,7 @@ class FittedMixture:
         `compare_sizes` adds each size's held-out density.
         """
         lengths = self.moves_.groupby("n_components")["length"].min()
-        if len(lengths):
+        if len(lengths) and not self.result_.summary.from_format_1:
             lengths[self.n_components_] = self.bic_ / 2 if self.criterion == "bic" else self.message_length_
         lengths.attrs["joins"] = [join.explain() for join in self.result_.clustering.joins]
         return lengths

@@ -289,7 +289,10 @@ def _without_outliers(fit: FittedMixture, rows: Rows, labels: np.ndarray) -> tup
 def _require_fitted_rows(fit: FittedMixture, rows: Rows) -> None:
     summary, found = fit.result_.summary, e_step(rows, fit.result_.parameters).log_likelihood
     # The slack lets through a table that was saved with fewer digits.
-    if not abs(found - summary.log_likelihood) < 1e-4 * summary.n_rows + 0.01:
+    is_same = abs(found - summary.log_likelihood) < 1e-4 * summary.n_rows + 0.01
+    if summary.from_format_1 and "lost" in fit.result_.parameters:
+        is_same = math.isclose(rows.count, summary.n_rows) and (rows.values <= 0).sum() == summary.n_zeros
+    if not is_same:
         raise ValueError(
             f"X has {rows.count:,.10g} rows with a log likelihood of {found:,.2f}, but the fit had "
             f"{summary.n_rows:,.10g} with {summary.log_likelihood:,.2f}; pass the X and sample_weight that "

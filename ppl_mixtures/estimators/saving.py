@@ -34,9 +34,11 @@ def describe_settings(mixture: Any) -> Content:
 
 
 def describe_mixture(mixture: FittedMixture) -> Content:
-    result = mixture.result_
+    result, content = mixture.result_, describe_settings(mixture)
+    if not isinstance(mixture.n_components, str):  # It may have been set anew since the fit.
+        content["settings"]["n_components"] = mixture.n_components_
     return {
-        **describe_settings(mixture),
+        **content,
         "columns": asdict(result.columns),
         "tree": asdict(result.family.tree),
         "tree_is_learned": result.learned.tree,
@@ -149,6 +151,7 @@ def from_format_1(content: Content) -> Content:
         lost = _numbers(parameters["lost"], "lost")
         parameters["lost"] = np.where(lost == 0, FORMAT_1_DROPOUT, lost)
     saved_priors = {site: _describe_prior(each) for site, each in priors.items()}
+    content = content | {"summary": content["summary"] | {"from_format_1": True}}
     return content | {"parameters": parameters, "priors": saved_priors, "units_are_learned": False}
 
 
@@ -178,6 +181,7 @@ def read_saved_limits(
     shares: Any = None,
     table_checksum: Any = None,
     table_limits: Any = None,
+    is_closed: Any = False,
 ) -> Limits:
     by_column, total = _numbers(by_column, "detection_limit"), float(_numbers(typical_total, "typical_total"))
     had_zeros = np.array(had_zeros, bool)
@@ -190,7 +194,7 @@ def read_saved_limits(
             (table_limits := _numbers(table_limits, "table_limits").ravel()) >= 0, "it has a negative limit"
         )
     insist(total > 0 and by_column.min() > 0, "a detection limit or its typical_total is not positive")
-    return Limits(by_column, had_zeros, total, shares, table_checksum, table_limits)
+    return Limits(by_column, had_zeros, total, shares, table_checksum, table_limits, bool(is_closed))
 
 
 def _read_clustering(size: int, joins: Any = (), floors: Any = None, n_outliers: Any = 0.0) -> Clustering:

@@ -17,6 +17,8 @@ PerColumn = Float[np.ndarray, " columns"]
 
 CLEARLY_HIGHER = 0.02
 """The mean log factor by which limits in the table's units must beat limits that are shares."""
+SAME_UNITS, OTHER_UNITS = 2, 5
+"""Row sums within the first factor of the typical one are alike, and beyond the second in other units."""
 
 
 class Survey(NamedTuple):
@@ -80,11 +82,14 @@ def fit_limits(
     A column without a limit takes its smallest positive value. Compositions that have no limits at all take
     each column's smallest share, unless their zeros plainly follow the rows' sums.
     """
-    values, total = table.values, 1.0
+    values, total, is_closed = table.values, 1.0, False
     sample = values[:: len(values) // 10_000 + 1]
     if composition:
-        total = float(np.median(table.sharding.gather(np.median(np.nansum(sample, 1, float)))))
-    limits = Limits(_finite(found.smallest), found.n_zeros > 0, total)
+        sums = np.nansum(sample, 1, float)
+        total = float(np.median(table.sharding.gather(np.median(sums))))
+        is_alike = (abs(np.log(sums / total)) < np.log(SAME_UNITS)) | np.isnan(sample).any(1)
+        is_closed = bool(table.sharding.gather(is_alike.mean()).min() > 0.95)
+    limits = Limits(_finite(found.smallest), found.n_zeros > 0, total, is_closed=is_closed)
     if (stated := read_limits(detection_limit, table, columns)) is None:
         shares = _finite(found.smallest_share)
         gain = found.n_zeros @ np.log(limits.by_column / shares) - found.log_totals
@@ -130,7 +135,14 @@ def with_limits(
                 "The fit had a detection limit for each cell, but these rows have zeros without one, which "
                 "get their column's median limit. Pass their `detection_limit`, or write them as '<0.05'."
             )
-    return table if stated is None else replace(table, values=with_own_limits(values, stated))
+    if stated is not None:
+        values = with_own_limits(values, stated)
+    if limits.is_closed and limits.shares is None and not values.min() > 0:
+        sums = table.values.sum(1)
+        factor = np.median(sums[sums > 0]) / limits.typical_total if (sums > 0).any() else 1
+        if not 1 / OTHER_UNITS < factor < OTHER_UNITS:  # As when percentages come back as proportions.
+            values = with_own_limits(values, limits.by_column * factor)
+    return table if values is table.values else replace(table, values=values)
 
 
 def _of_the_rest(shares: PerColumn, zero: np.ndarray, table: Table) -> PerColumn:

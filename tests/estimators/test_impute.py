@@ -67,3 +67,15 @@ def test_a_frame_keeps_its_labels_its_order_and_its_empty_rows(fit):
 def test_too_many_draws_are_refused(fit):
     with pytest.raises(ValueError, match="ask for fewer"):
         fit.impute(ROWS, draws=10**9)
+
+
+@pytest.mark.parametrize("limit", [None, 3])
+def test_a_fit_to_percentages_reads_zeros_among_proportions(limit):
+    x = 100 * np.random.default_rng(0).dirichlet([30, 10, 10, 3], 200)
+    x *= x > 3
+    fit = ppm.NestedDirichletMixture(1, tree="flat", detection_limit=limit).fit(x)
+    np.testing.assert_allclose(fit.score_samples(x / 100), fit.score_samples(x), rtol=1e-9)
+    if limit:
+        stated = fit.score_samples(x / 100, detection_limit=limit / 100)
+        np.testing.assert_allclose(stated, fit.score_samples(x), rtol=1e-9)
+    np.testing.assert_allclose(fit.impute(x / 100), fit.impute(x) / 100, rtol=1e-6)

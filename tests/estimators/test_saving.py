@@ -140,3 +140,27 @@ def test_a_loaded_classifier_is_the_same_classifier(table, tmp_path, classes):
     np.testing.assert_array_equal(loaded.predict_proba(table), classifier.predict_proba(table))
     np.testing.assert_array_equal(loaded.predict(table), classifier.predict(table))
     assert (loaded.class_prior, loaded.estimator.get_params()) == (prior, classifier.estimator.get_params())
+
+
+@pytest.mark.parametrize("path", sorted(SAVED.glob("*.json")), ids=lambda path: path.stem)
+def test_a_format_1_fit_keeps_its_selection(path):
+    moves = pd.DataFrame(json.loads(path.read_text())["moves"])
+    assert ppm.load(path).selection_.to_dict() == moves.groupby("n_components")["length"].min().to_dict()
+
+
+def test_a_format_1_fit_with_zeros_has_a_posterior(tmp_path):
+    random = np.random.default_rng(0)
+    x = np.vstack([random.dirichlet([30, 10, 10, 3], 60), random.dirichlet([10, 10, 30, 5], 40)])
+    x = 100 * x * (x > 0.03)
+    ppm.load(SAVED / "with_zeros" / "format_1.json").save(tmp_path / "again.json")
+    loaded = ppm.load(tmp_path / "again.json")
+    weights = loaded.to_arviz(x, 200, predictive_draws=0)["posterior"]["weights"]
+    np.testing.assert_allclose(weights.mean(["chain", "draw"]), [0.6, 0.4], atol=0.03)
+    with pytest.raises(ValueError, match="pass the X"):
+        loaded.to_arviz(x[:80])
+
+
+def test_a_fit_whose_size_was_set_anew_still_opens(table, tmp_path):
+    fit = ppm.NestedDirichletMixture(2, tree="flat").fit(table)
+    fit.set_params(n_components=3).save(tmp_path / "fit.json")
+    np.testing.assert_array_equal(ppm.load(tmp_path / "fit.json").weights_, fit.weights_)
