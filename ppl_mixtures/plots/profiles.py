@@ -65,7 +65,7 @@ def plot_profiles(
     def observed(members: Members) -> Values:
         if units is None:
             return members.mean(lambda x: x / x.sum(1, keepdims=True))
-        totals = members.family.observations(members.values) @ (1 / units)
+        totals = members.read(slice(None)) @ (1 / units)
         weights = members.weights.T * np.isfinite(totals) + 1e-300
         medians = [np.quantile(np.nan_to_num(totals), 0.5, weights=w, method="inverted_cdf") for w in weights]
         return members.mean(lambda x: x / (x @ (1 / units))[:, None]) * np.array(medians)[:, None]

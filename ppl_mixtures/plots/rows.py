@@ -9,7 +9,6 @@ from numpy.typing import ArrayLike
 
 from ppl_mixtures.aliases import TableLike
 from ppl_mixtures.estimators.base import BaseMixture
-from ppl_mixtures.families.family import Family, Values
 from ppl_mixtures.parallel.chunks import rows_per_chunk, slices
 from ppl_mixtures.tables import per_row
 
@@ -65,8 +64,8 @@ def shares(values: Cells) -> Cells:
 class Members(NamedTuple):
     """The rows that a fit describes, and the weight of each in each component."""
 
-    family: Family
-    values: Values
+    read: Callable[[slice], Cells]
+    """Gives some of the rows, so that a sparse table is never dense all at once."""
     weights: Float[np.ndarray, "rows components"]
 
     @classmethod
@@ -74,22 +73,23 @@ class Members(NamedTuple):
         """Reads a table, or the one that `to_arviz` kept. Outliers that the fit sets aside get no weight."""
         from xarray import DataTree
 
-        result, weights = fit.result_, np.ones(1)
         if isinstance(X, DataTree):
-            if "constant_data" in X and "sample_weight" in X["constant_data"]:
-                weights = X["constant_data"]["sample_weight"].to_numpy()
-            observed = X["observed_data"]["x"]
-            X = observed.to_pandas() if result.columns.named else observed.to_numpy()
+            cells, constants = X["observed_data"]["x"].to_numpy(), X["constant_data"].to_dataset()
+            weights = constants["responsibility"] * constants.get("sample_weight", 1)
+            return cls(lambda run: cells[run], weights.to_numpy())
+        result = fit.result_
         values = fit.read_table(X, result.columns).values
-        weights = weights * ~result.outliers(values)
-        return cls(result.family, values, result.responsibilities(values) * weights[:, None])
+        kept = ~result.outliers(values)[:, None]
+        return cls(
+            lambda run: result.family.observations(values[run]), result.responsibilities(values) * kept
+        )
 
     def mean(self, statistic: Callable[[Cells], np.ndarray]) -> Float[np.ndarray, "components lines"]:
         """Each component's mean of some statistics of a row, over the rows in which they are not NaN."""
         sums, counts = 0.0, 0.0
-        for run in slices(self.values.shape[0], rows_per_chunk(self.values.shape[1])):
+        for run in slices(len(self.weights), rows_per_chunk(self.read(slice(1)).size)):
             with np.errstate(invalid="ignore"):
-                values = statistic(self.family.observations(self.values[run]) * 1.0)
+                values = statistic(self.read(run) * 1.0)
             sums += self.weights[run].T @ np.nan_to_num(values)
             counts += self.weights[run].T @ ~np.isnan(values)
         return sums / np.where(np.asarray(counts) >= 0.5, counts, np.nan)

@@ -59,13 +59,14 @@ def to_datatree(
         "posterior": by_chain(sites, "component", "branch").assign(by_chain(derived, "component", "part")),
         "sample_stats": statistics.assign({f"chain_{name}": statistics[name].mean("draw") for name in sizes}),
         "observed_data": dataset({"x": (["row", "part"], posterior.family.observations(rows.values))}),
+        "constant_data": dataset({"responsibility": (["row", "component"], posterior.responsibilities)}),
     }
     groups["posterior"].attrs = {"inference_library": "ppl_mixtures", "conditional_on": CONDITIONS}
     groups["sample_stats"].attrs = diagnostics.overall
     if scores.pointwise is not None:
         groups["log_likelihood"] = by_chain({"x": scores.pointwise}, "row")
     if (rows.weights != 1).any():
-        groups["constant_data"] = dataset({"sample_weight": (["row"], rows.weights)})
+        groups["constant_data"]["sample_weight"] = "row", rows.weights
     if n_predictive:
         first = np.arange(len(scores.objective)).reshape(n_chains, -1)[:, : -(-n_predictive // n_chains)]
         tables = _predict(posterior, take(sites, first.ravel()), random)

@@ -77,7 +77,9 @@ def test_profiles_of_amounts_are_in_the_tables_units(ax):
     amounts = pd.DataFrame(
         np.random.default_rng(0).gamma(30, size=(600, 6)) * 10.0 ** np.arange(6), columns=NAMES
     )
-    plots.plot_profiles(ppm.InvertedBetaLiouvilleMixture(1, tree="flat").fit(amounts), ax=ax)
+    fit = ppm.InvertedBetaLiouvilleMixture(1, tree="flat").fit(amounts)
+    plots.plot_profiles(fit, amounts, level=None, ax=ax)
+    np.testing.assert_allclose(line(ax, "_observed 0").get_xdata(), amounts.mean()[::-1], rtol=0.02)
     assert names(ax) == NAMES[::-1]
     np.testing.assert_allclose(line(ax, "0 (").get_xdata(), amounts.mean()[::-1], rtol=0.02)
 
@@ -153,6 +155,21 @@ def test_observed_means_stand_beside_the_fitted_ones(fit, ax):
     shares, weights = rows.div(rows.sum(axis=1), axis=0)[names(ax)], fit.predict_proba(rows)[:, 1]
     np.testing.assert_allclose(line(ax, "_observed 1").get_xdata(), np.average(shares, 0, weights))
     assert line(ax, "_observed 1").get_xdata()[2] != pytest.approx(line(ax, "1 (").get_xdata()[2], rel=0.02)
+
+
+def test_draws_bring_their_rows_weights_and_detection_limits_with_them(ax):
+    rows = (100 * X[:150]).mask(lambda percent: percent < 1.5, 0)
+    weights = 1 + np.arange(150) % 2
+    fit = ppm.NestedDirichletMixture(2, tree=TREE, detection_limit=1.5, random_state=0)
+    fit.fit(rows, sample_weight=weights)
+    draws = fit.to_arviz(
+        rows, 100, "mean_field", sample_weight=weights, log_likelihood=False, predictive_draws=0
+    )
+    plots.plot_profiles(fit, draws, ax=ax)
+    shares = rows.div(rows.sum(axis=1), axis=0)[names(ax)]
+    expected = np.average(shares, 0, weights * fit.predict_proba(rows)[:, 1])
+    np.testing.assert_allclose(line(ax, "_observed 1").get_xdata(), expected, rtol=1e-3)
+    assert "of 12 observed means" in ax.get_xlabel()
 
 
 def test_a_branch_under_a_hidden_parent_is_a_share_of_the_nest_that_is_shown(ax):
