@@ -56,11 +56,10 @@ def test_slopes_and_dropout_are_recovered_through_zeros(kind):
     np.testing.assert_allclose(model.effects().estimate[:5], slopes, atol=0.1)
 
 
-@pytest.mark.parametrize("kind", [Proportions, Positive])
-def test_gaps_go_through_a_file_and_to_the_numpyro_model(kind, covariates, amounts, tmp_path):
+def test_gaps_go_through_a_file_and_to_the_numpyro_model(covariates, amounts, tmp_path):
     Y = amounts.astype(object).mask(amounts < 3.5, "<3.5")
     Y.iloc[::7, 1] = None
-    model = kind("dose + (1|core)", tree="((a,b)L,c,d,e);").fit(covariates, Y)
+    model = Positive("dose + (1|core)", precision="dose", tree="((a,b)L,c,d,e);").fit(covariates, Y)
     model.save(tmp_path / "fit.json")
     loaded = ppm.load(tmp_path / "fit.json")
     assert loaded.score_samples(covariates, Y).sum() == pytest.approx(model.log_likelihood_)

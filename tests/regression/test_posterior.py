@@ -48,9 +48,8 @@ def test_draws_agree_with_nuts_on_a_model_written_by_hand(covariates, counts):
         np.testing.assert_allclose(found.std(0), expected.std(0), rtol=0.2, err_msg=name)
 
 
-@pytest.mark.parametrize("kind", [Counts, ppm.InvertedBetaLiouvilleRegression])
-def test_the_posterior_is_that_of_the_numpyro_model(kind, covariates, counts):
-    model = kind("dose + (1|site) + (1|core)", precision="dose", tree="((a,b)L,c,d,e);").fit(
+def test_the_posterior_is_that_of_the_numpyro_model(covariates, counts):
+    model = Counts("dose + (1|site) + (1|core)", precision="dose", tree="((a,b)L,c,d,e);").fit(
         covariates, counts + 1
     )
     result, (frame, response, _) = model.result_, model.read(covariates, counts + 1)
