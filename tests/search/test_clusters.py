@@ -8,7 +8,7 @@ from sklearn.metrics import adjusted_rand_score
 
 import ppl_mixtures as ppm
 from ppl_mixtures.search.clusters.joining import SHALLOW
-from ppl_mixtures.search.clusters.shape import single_length
+from ppl_mixtures.search.clusters.shape import single_length, skewed_length
 from ppl_mixtures.search.clusters.valleys import discriminant_scores, valley
 from tests.shapes import ESTIMATORS, KINDS, SHAPES, overlapping, shaped, spoiled
 
@@ -200,3 +200,12 @@ def test_zeros_do_not_join_true_components(kind):
     limit = np.quantile(x, 0.05)
     fit = ESTIMATORS[kind](tree="flat", detection_limit=limit, random_state=0).fit(np.where(x < limit, 0, x))
     assert fit.n_components_ == 2
+
+
+def test_a_skewed_t_is_shorter_only_for_skewed_rows():
+    random, weights = np.random.default_rng(0), np.ones(2000)
+    mixing, sources = random.normal(size=(3, 3)), random.gamma(2, size=(2000, 3))
+    truth = 2000 * np.linalg.slogdet(mixing)[1] - stats.gamma(2).logpdf(sources).sum()
+    assert truth < skewed_length(sources @ mixing, weights) < single_length(sources @ mixing, weights) - 300
+    even = random.normal(size=(2000, 3)) @ mixing
+    assert skewed_length(even, weights) > single_length(even, weights)

@@ -10,9 +10,10 @@ from ppl_mixtures.families.continuous import Dense
 from ppl_mixtures.families.factor import Responsibilities, take
 from ppl_mixtures.families.family import Points, Values, Weights
 from ppl_mixtures.families.zeros.imputation import conditional_draws
-from ppl_mixtures.search.search import Candidate
+from ppl_mixtures.search.search import EVIDENCE, Candidate
 
 FREEDOMS = np.array([3.0, 5.0, 10.0, 30.0, 300.0])
+POWERS = np.array([-0.4, 0.05, 0.4, 0.7, 1.0, 1.3, 1.6, 1.95, 2.4])
 STEPS = 6
 JUDGED_ROWS = 2000
 """A group counts as at most so many rows. With enough, any flaw of the t would decide against it."""
@@ -40,7 +41,11 @@ def single_saving(fit: Candidate, components: tuple[int, ...]) -> float:
     if family.units is None:  # Ratios to the steadiest part are the least correlated.
         steadiest = (points - points.mean(1, keepdims=True)).var(0).argmin()
         points = np.delete(points - points[:, [steadiest]], steadiest, 1)
-    return float(length - single_length(points, weights))
+    saving = length - single_length(points, weights)
+    # A skew takes a parameter for each pair of axes, and so needs more rows than that.
+    if saving < EVIDENCE and n > math.comb(points.shape[1], 2):
+        saving = max(saving, length - skewed_length(points, weights))
+    return float(saving)
 
 
 def _drawn_rows(
@@ -70,6 +75,25 @@ def single_length(points: Points, weights: Weights) -> float:
         ) - (FREEDOMS + size) / 2 * (np.log1p(distances / FREEDOMS[:, None]) @ weights)
         trust = weights / (FREEDOMS[log_likelihoods.argmax()] + distances)
     return float(n * log_volume - log_likelihoods.max() + (n_parameters + 1) * math.log(n) / 2)
+
+
+def skewed_length(points: Points, weights: Weights) -> float:
+    """The same for a t whose skewed axes are each bent by a power (Yeo and Johnson, 2000)."""
+    n, size = weights.sum(), points.shape[1]
+    white, log_volume, n_parameters = whiten(points, weights, n)
+    for _ in range(2 * STEPS):  # Independent component analysis, by third moments.
+        left, _, right = np.linalg.svd((white.T * weights) @ white**2)
+        white = white @ left @ right
+
+    logs, powers = np.log1p(abs(white)), 1 + np.sign(white) * (POWERS[:, None, None] - 1)
+    bent = np.sign(white) * np.expm1(powers * logs) / powers
+    log_jacobians = weights @ ((powers - 1) * logs)
+    variances = weights @ bent**2 / n - (weights @ bent / n) ** 2
+    best = (log_jacobians - n / 2 * np.log(variances + 1e-24)).argmax(0), np.arange(size)
+    # The means and the spreads are counted in `single_length`.
+    n_extra = n_parameters - 2 * size + math.comb(size, 2) + size
+    length = single_length(bent[best[0], :, best[1]].T, weights) + n_extra * math.log(n) / 2
+    return float(length + n * log_volume - log_jacobians[best].sum())
 
 
 def whiten(points: Points, weights: Weights, n: float) -> tuple[Points, float, int]:
