@@ -197,3 +197,12 @@ def test_real_tables_fit_as_they_come(name, real_table, data_folder):
     assert fit.converged_
     assert (filled > 0).all()
     assert (filled < limits.to_numpy())[zero].all()
+
+
+def test_a_row_is_no_outlier_for_its_missing_cells():
+    random = np.random.default_rng(0)
+    x = random.gamma(random.uniform(1000, 10_000, 20), size=(200, 20))
+    x[:8, 5:] = np.nan
+    x[0, 0] *= 3
+    fit = ppm.NestedDirichletMixture(tree="flat", random_state=0).fit(x)
+    assert np.flatnonzero(fit.is_outlier(x)).tolist() == [0]

@@ -4,9 +4,11 @@ import math
 
 import numpy as np
 from jaxtyping import Bool, Float
+from scipy.special import digamma, gammaln
 
 from ppl_mixtures.blocks.newton import PerComponent
 from ppl_mixtures.families import Counts, Family, Parameters
+from ppl_mixtures.families.family import Values
 from ppl_mixtures.fitting.initialize import coordinates
 from ppl_mixtures.fitting.rows import Chunk, Rows
 from ppl_mixtures.search.clusters.valleys import weighted_quantiles
@@ -41,6 +43,7 @@ def find_floors(fit: Candidate, n_rows: float) -> PerComponent:
     densities = np.empty((fit.size, len(fit.rows)))
     for positions, values in fit.rows.map(log_densities, fit.parameters):
         densities[:, positions] = values
+    densities += _of_missing_cells(fit.rows.values, fit.parameters)
     weights = fit.responsibilities * fit.rows.weights + 1e-100
     low, median = np.transpose(
         [weighted_quantiles(*each, [0.2, 0.5]) for each in zip(densities, weights, strict=True)]
@@ -52,8 +55,17 @@ def below_floors(rows: Rows, parameters: Parameters, floors: PerComponent) -> Bo
     """Whether each row is under every component's floor."""
     below = np.empty(len(rows), bool)
     for positions, values in rows.map(log_densities, parameters):
+        values = values + _of_missing_cells(rows.values[positions], parameters)
         below[positions] = (values < floors[:, None]).all(0)
     return below
+
+
+def _of_missing_cells(values: Values, parameters: Parameters) -> Float[np.ndarray, "components rows"] | float:
+    """What they would add to `log_densities` on average: each, minus the entropy of a Gamma variate's log."""
+    if not isinstance(values, np.ndarray) or not (missing := np.isnan(values)).any():
+        return 0.0
+    a = parameters["concentration"][:, : values.shape[1]]
+    return (a * digamma(a) - a - gammaln(a)) @ missing.T
 
 
 def without(rows: Rows, outliers: Bool[np.ndarray, " rows"]) -> Rows:
