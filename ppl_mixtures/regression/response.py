@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 from jaxtyping import Bool, Float
 from scipy import sparse
-from scipy.special import logit
+from scipy.special import gammainc, logit
 
 from ppl_mixtures.blocks.moments import match_moments
 from ppl_mixtures.blocks.priors import FLAT
@@ -167,9 +167,9 @@ class Response:
             mean = np.hstack([mean, root]) * np.exp(log_scale) * alpha / beta
             noise = np.hstack([noise, 0 * root]) + 1 / alpha + 1 / beta
         values = self.values / self.schema.units / scale
-        if self.has_gap.any():  # A zero gets about the mean of its Gamma under the limit.
-            under = self.limits / self.schema.units / scale * (a / (a + 1))[:, leaves]
-            values = np.where(values == 0, np.minimum(under, mean[:, leaves]), values)
+        if self.has_gap.any():
+            under = _mean_under(self.limits / self.schema.units / scale, mean[:, leaves], a[:, leaves])
+            values = np.where(values == 0, under, values)
         sums = np.hstack([values, layout.masses(values)])[:, : mean.shape[1]]
         return Amounts(
             np.nan_to_num(sums),
@@ -177,3 +177,9 @@ class Response:
             np.full(mean.shape[1], 1e-12),
             kind == "proportions",
         )
+
+
+def _mean_under(limit: Cells, mean: Cells, shape: Cells) -> Cells:
+    """The mean of a Gamma variate that is known to be under a limit."""
+    chance, moment = (gammainc(each, shape * limit / mean) for each in (shape, shape + 1))
+    return np.divide(mean * moment, chance, out=limit * shape / (shape + 1), where=moment > 1e-290)

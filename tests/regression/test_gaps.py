@@ -91,3 +91,12 @@ def test_real_limits_that_differ_by_cell(study, data_folder, tmp_path):
     assert ppm.load(tmp_path / "fit.json").score(covariates, Y) * len(Y) == pytest.approx(
         model.log_likelihood_
     )
+
+
+def test_a_heavily_censored_part_keeps_its_effect():
+    random, group = np.random.default_rng(0), np.arange(2000) % 2
+    Y = random.gamma([20, 15, 4, 10], size=(2000, 4)) * np.exp(np.outer(group, [0, 0, 0.7, 0]))
+    model = ppm.NestedDirichletRegression("group", detection_limit={"x3": 5})
+    whole = model.fit({"group": group}, Y).effects().estimate[2]
+    Y[:, 2] *= Y[:, 2] > 5
+    assert model.fit({"group": group}, Y).effects().estimate[2] == pytest.approx(whole, abs=0.04)
