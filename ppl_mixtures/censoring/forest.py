@@ -174,7 +174,7 @@ def _readings(
         row, branch
     ]
     rank = np.cumsum(np.diff(branch, prepend=0) != 0) * (owner.max() + 1) + owner[row]
-    _, kept, position = np.unique(rank + 1j * fingerprint, return_index=True, return_inverse=True)
+    _, kept, position = np.unique(rank + 1j * fingerprint.round(11), return_index=True, return_inverse=True)
     reading = np.zeros(hidden.shape, int)
     reading[row, branch] = position
     return row[kept], branch[kept], _starts(height[branch[kept]]), reading

@@ -41,6 +41,10 @@ class CensoredRows:
 
     Attributes
     ----------
+    hidden
+        1 for each branch of each row that has no measured leaf, and otherwise 0.
+    size
+        About how many messages it takes to score one component.
     source
         The row that each position on the last axis of a `TotalDensity`'s arguments belongs to.
     """
@@ -54,6 +58,7 @@ class CensoredRows:
         shared: bool = True,
     ) -> None:
         self._layout, self._shared, self._n_rows = layout, shared, len(x)
+        self.hidden = 1.0 * (layout.branch_sums(x) == 0)
         self._empty = np.flatnonzero(~x.any(1))
         anchors = ~x.any(1, keepdims=True) & (limits < np.inf)
         self._anchors = anchors[self._empty]
@@ -61,6 +66,7 @@ class CensoredRows:
         owner = self.source * (not shared)
         self._forest = forest = Forest.of(layout, x, limits, owner)
         self._shared_readings = SharedReadings.of(forest.top, len(x))
+        self.size = len(forest.gaps.parent) + 1 + (0 if self._shared_readings else 20 * forest.n_top)
 
         masses, whole = layout.masses(x), layout.masses(1.0 * (x == 0)) == 0
         whole[:, -1] = False

@@ -34,9 +34,9 @@ from ppl_mixtures.parallel.chunks import Positions, row_slices, rows_per_chunk, 
 from ppl_mixtures.trees import Tree
 
 CHUNK_GAPS = 12_000
-"""About the most cells of one chunk that were not measured."""
-KEPT_GAPS = 250_000
-"""With more such cells times components, a chunk's gradient is found by scoring it again, to bound memory."""
+"""About the most cells of one chunk that were not measured. A flat tree with limits by column takes more."""
+KEPT_GAPS = 400_000
+"""With a larger size times components, a chunk's gradient is found by scoring it again, to bound memory."""
 GAP_COST = 400
 """A gap under a nest takes about as long as so many measured cells."""
 ROW_ERROR = 1e-4
@@ -131,7 +131,8 @@ class Censored(Family):
         rows = np.concatenate([run.start + np.flatnonzero(~(values[run] > 0).all(1)) for run in runs])
         complete, size = np.delete(np.arange(len(values)), rows), rows_per_chunk(len(self.tree.parents))
         n_gaps = (~(values[rows[:: len(rows) // 1000 + 1]] > 0)).sum(1).mean()
-        n_chunks = int(len(rows) * max(n_gaps / CHUNK_GAPS, 1 / size)) + 1
+        most = CHUNK_GAPS * (1 if self.tree.nests or (values[rows[:1000]] < 0).any() else 4)
+        n_chunks = int(len(rows) * max(n_gaps / most, 1 / size)) + 1
         # Rows with like sums can share the nodes of a quadrature.
         totals = np.concatenate([measured(values[rows[run]]).sum(1) for run in slices(len(rows), size)])
         by_total = np.array_split(rows[np.argsort(totals, kind="stable")], min(n_chunks, len(rows)))
@@ -141,10 +142,10 @@ class Censored(Family):
         if values.min() > 0:
             return self.base.statistics(values)
         x, limits = self.measured_and_limits(values)
-        units = 1 if self.units is None else self.units
+        # Limits that are shares are the same in every row once the rows sum to 1.
+        units = self._sizes(values) if self.limits.shares is not None else 1 if self.units is None else self.units
         return {
             "gaps": CensoredRows(self.tree.layout, x / units, limits / units),
-            "n_gaps": int((x == 0).sum()),
             "log_base": log_jacobian(x, composition=self.units is None),
         }
 
@@ -157,7 +158,7 @@ class Censored(Family):
         if "gaps" not in statistics:
             return super().score(parameters, statistics)
         rows, n_components = statistics["gaps"], len(parameters["weights"])
-        groups = list(slices(n_components, max(1, KEPT_GAPS // statistics["n_gaps"])))
+        groups = list(slices(n_components, max(1, KEPT_GAPS // rows.size)))
         if len(groups) == 1:
             return self._score_gaps(parameters, rows)
 
@@ -214,7 +215,7 @@ class Censored(Family):
             of_a, of_lost, nodes = gradient(weights)
             sums = {"log_shares": of_a + weights.sum(1)[:, None] * self.base.direction.blocks.mean_log(a)}
             if "lost" in parameters:
-                sums["lost"] = of_lost
+                sums |= {"lost": of_lost, "hidden": weights @ rows.hidden}
             if self._total is not None and nodes is not None:
                 of_total = self._total.score(parameters, {"log_total": np.hstack(nodes.log_total)})
                 sums |= of_total.accumulate(np.hstack(nodes.weight))

@@ -24,7 +24,10 @@ FLOOR = 1e-4
 
 @dataclass(frozen=True, eq=False)
 class Dropout(Factor):
-    """It is learned on the branches whose leaves all had zeros. Its sums are its gradient in the logits."""
+    """It is learned on the branches whose leaves all had zeros.
+
+    Its sums are `lost`, the gradient in the logits, and `hidden`, the rows in which a branch was not measured.
+    """
 
     sites = ("lost",)
     learned: Bool[np.ndarray, " branches"]
@@ -39,11 +42,11 @@ class Dropout(Factor):
     def score(self, parameters: Parameters, statistics: Statistics) -> Score:
         """For rows without gaps, in which no branch dropped out."""
         lost = parameters["lost"]
-        return Score(
-            0.0,
-            namespace(lost).log1p(-lost).sum(1),
-            lambda weights: {"lost": -weights.sum(1)[:, None] * lost},
-        )
+
+        def accumulate(weights: Responsibilities) -> Sums:
+            return {"lost": -weights.sum(1)[:, None] * lost, "hidden": 0 * lost}
+
+        return Score(0.0, namespace(lost).log1p(-lost).sum(1), accumulate)
 
     def start(
         self, statistics: Statistics, weights: Responsibilities, like: Parameters | None = None
@@ -58,10 +61,17 @@ class Dropout(Factor):
         return (sums["lost"][:, self.learned] + of_prior).ravel()
 
     def m_step(self, parameters: Parameters, sums: Sums, step_size: float = 1.0) -> Parameters:
-        """The expected dropouts over the rows, with the prior's pseudo-counts at the current chance."""
-        lost = parameters["lost"][:, self.learned]
-        step = step_size * self.gradient(parameters, sums).reshape(lost.shape) / self._n_trials(lost, sums)
-        return self._with(np.clip(lost + step, lost / 100, (9 + lost) / 10))
+        """A Newton step, since EM's own barely moves where the limit explains the zeros almost as well.
+
+        The curvature is twice what it would be if all a branch's zeros were equally likely to be dropouts.
+        """
+        lost, n = parameters["lost"][:, self.learned], sums["n"][:, None]
+        zeros, trials = sums["hidden"][:, self.learned] + 1e-9, self._n_trials(lost, sums)
+        dropouts = np.clip(sums["lost"][:, self.learned] + n * lost, 0, zeros)
+        curvature = (2 * dropouts**2 / zeros + SHAPES[0]) / lost + (n - zeros) * lost / (1 - lost)
+        gradient = self.gradient(parameters, sums).reshape(lost.shape)
+        step = step_size * gradient / np.minimum(np.maximum(curvature, SHAPES[0]), trials)
+        return self._with(np.clip(lost + step, lost / 3, (9 + lost) / 10))
 
     def log_prior(self, parameters: Parameters) -> float:
         return self._log_prior(parameters["lost"][:, self.learned]).sum()
