@@ -23,6 +23,7 @@ from ppl_mixtures.families.factor import (
     Score,
     Statistics,
     Sums,
+    clip_concentration,
     concatenate,
     take,
 )
@@ -143,7 +144,9 @@ class Censored(Family):
             return self.base.statistics(values)
         x, limits = self.measured_and_limits(values)
         # Limits that are shares are the same in every row once the rows sum to 1.
-        units = self._sizes(values) if self.limits.shares is not None else 1 if self.units is None else self.units
+        units = (
+            self._sizes(values) if self.limits.shares is not None else 1 if self.units is None else self.units
+        )
         return {
             "gaps": CensoredRows(self.tree.layout, x / units, limits / units),
             "log_base": log_jacobian(x, composition=self.units is None),
@@ -170,6 +173,19 @@ class Censored(Family):
 
         kernels = [self._score_gaps(take(parameters, each), rows).kernel for each in groups]
         return Score(np.vstack(kernels), np.zeros(n_components), accumulate)
+
+    def m_step(self, parameters: Parameters, sums: Sums, step_size: float = 1.0) -> Parameters:
+        """EM is slow for a branch that is seldom measured, so a full step takes its concentration further."""
+        updated = super().m_step(parameters, sums, step_size)
+        if "hidden" in sums and step_size == 1:
+            hidden = (sums["hidden"] / (sums["n"][:, None] + 1)) ** 2
+            further = (
+                np.log(updated["concentration"] / parameters["concentration"]) * hidden / (1.02 - hidden)
+            )
+            updated["concentration"] = clip_concentration(
+                updated["concentration"] * np.exp(further.clip(-1, 1))
+            )
+        return updated
 
     def complete(
         self,
