@@ -47,8 +47,8 @@ class RowsWithGaps:
         units: np.ndarray | None,
     ) -> None:
         x, limits = measured_and_limits(values, limits, composition=units is None)
-        self._log_base, units = log_jacobian(x, composition=units is None), 1 if units is None else units
-        self._rows = CensoredRows(layout, x / units, limits / units, shared=False)
+        self._log_base, divisor = log_jacobian(x, composition=units is None), 1 if units is None else units
+        self._rows = CensoredRows(layout, x / divisor, limits / divisor, shared=False)
 
     def score(
         self, concentration: PerBranch, lost: PerBranch | float = 0.0, total: Totals | None = None

@@ -112,7 +112,7 @@ class Forest(NamedTuple):
         row, block, starts = _sorted_by(depth, inner)
         node = np.zeros(inner.shape, int)
         node[row, block] = np.arange(len(row))
-        parent = node[row, np.append(layout.block[n_leaves:], -1)[block]]
+        parent = node[row, np.append(layout.block[n_leaves:], [-1])[block]]
         branch = first_branch[row] + np.minimum(block + n_leaves, len(layout.block) - 1)
         nodes = Nodes(row, first_block[row] + block, branch, parent, *(field[row, block] for field in fields))
         depths = [slice(start, end) for start, end in pairwise(starts.tolist())]
@@ -167,8 +167,8 @@ def _readings(
     Rows share a branch's reading if they have the same parameters, and the same limits under it.
     """
     height = np.zeros(len(layout.block) + 1, int)
-    for branch, parent in enumerate((layout.block + layout.n_leaves).tolist()):
-        height[parent] = max(height[parent], height[branch] + 1)
+    for child, parent in enumerate((layout.block + layout.n_leaves).tolist()):
+        height[parent] = max(height[parent], height[child] + 1)
     row, branch, _ = _sorted_by(height[:-1], hidden)
     fingerprint = layout.branch_sums(log_limits * np.random.default_rng(0).uniform(1, 2, layout.n_leaves))[
         row, branch

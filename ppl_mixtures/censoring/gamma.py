@@ -9,6 +9,8 @@ from scipy.special import digamma, gammaln
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(12)
 _DECAY = 17.0
 """A tail is integrated until it has fallen by so many nats."""
+NOTHING = np.zeros(())
+"""Stands for the moments of a message, or the derivatives in them, where only its chance is used."""
 
 
 class Message(NamedTuple):

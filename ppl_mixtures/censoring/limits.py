@@ -66,4 +66,4 @@ def with_own_limits(values: Cells, limits: Float[np.ndarray, "*rows columns"]) -
 
 def checksum(values: Cells) -> int:
     """A number by which to know a table again."""
-    return zlib.crc32(np.ascontiguousarray(np.nan_to_num(values, nan=-1), np.float32))
+    return zlib.crc32(np.nan_to_num(values, nan=-1).astype(np.float32).tobytes())

@@ -20,6 +20,8 @@ DAMPED = 0.8
 """Newton's steps take at most this share of a root's concentration as hidden, or they would overshoot."""
 KEPT = 0.5
 """The known part of a root's mass is at least this share of what was measured."""
+WIDEST = 24.0
+"""The log of the most by which a rate may fall short of the one that its measured mass gives it."""
 SLOWEST = 0.15
 """A nest's rate is at least this share of the one that its own block would give it."""
 
@@ -76,7 +78,7 @@ def carry_up(
     log_ratios, sent, steps = log_rates.take(nodes.parent, 1) - log_rates, np.empty(sums.shape), []
     for above, level, parent in reversed(forest.levels):
         own = np.s_[..., level]
-        nest = Nest(*sums[1:, :, level], items.a[own], items.total[own], log_ratios[own])
+        nest = Nest(sums[1][own], sums[2][own], items.a[own], items.total[own], log_ratios[own])
         step = reweigh(nest, LARGEST_GAIN if exact else np.inf)
         sent[own] = sums[0][own] + (step.log_factor() if exact else 0), step.mean, step.variance
         sums[..., above] += sum_by_index(sent[own], parent, above.stop - above.start)
@@ -142,7 +144,13 @@ def _newton_round(forest: Forest, items: Items, log_rates: np.ndarray) -> tuple[
         excess[own] = (factor[own] * scaled_mass[own] + pull[own]) / least[own] - 1
         change[own] = np.log(before[own] * least[own] / scaled_mass[own] * _above_one(excess[own]))
 
+    # Far from a component, the steps can compound down a deep tree.
+    own_rates = np.log(items.total / nodes.measured)
+    new = np.clip(wanted := log_rates + change, own_rates - WIDEST, own_rates + WIDEST / 2)
+
     def pullback(of_new: np.ndarray, gradient: ItemGradient) -> np.ndarray:
+        gradient.total += of_new * (new != wanted) / items.total
+        of_new = of_new * (new == wanted)
         slope = (1 + excess / np.hypot(excess, 1)) / 2 / _above_one(excess) / least
         by_mass, give = slope * factor * scaled_mass - 1, scaled_mass / sent[1]
         by_parent = by_mass + 1 - by_mass * give * factor * response
@@ -170,7 +178,7 @@ def _newton_round(forest: Forest, items: Items, log_rates: np.ndarray) -> tuple[
         gradient.gaps += of_gaps
         return of_old + sum_by_index(of_gaps[2], parent, len(nodes.row))
 
-    return log_rates + change, pullback
+    return new, pullback
 
 
 def _above_one(excess: np.ndarray) -> np.ndarray:

@@ -14,7 +14,7 @@ from scipy.special import digamma
 
 from ppl_mixtures.arrays import max_by_index, sum_by_index
 from ppl_mixtures.censoring.forest import Forest, Tier
-from ppl_mixtures.censoring.gamma import Message, along_nodes, deviance, log_peak, truncated
+from ppl_mixtures.censoring.gamma import NOTHING, Message, along_nodes, deviance, log_peak, truncated
 
 POWER = 0.25
 """The moments that are matched are this power, and twice it, of the rate at which a nest reads zero."""
@@ -194,7 +194,7 @@ def _read_nests(
         of_first = -of_rising - 2 * of_second
         of_total = -of_first * _rising_slope(total, POWER) - of_second * _rising_slope(total, 2 * POWER)
         of_chance = -np.exp(log_chance) * (of_first / moments[0] * first + of_second / moments[1] * second)
-        of_children = to_children(Message(of_chance.take(tier.owner, -1), 0.0, 0.0)).sum(1)
+        of_children = to_children(Message(of_chance.take(tier.owner, -1), NOTHING, NOTHING)).sum(1)
         through_children = of_lost * np.exp(np.minimum(own.log_kept + log_unlimited - log_lost, 0))
         of_unlimited = through_children - (of_kept - of_first - of_second) * np.exp(
             log_unlimited - log_limited
@@ -221,7 +221,7 @@ def _nodes(tier: Tier, children: Readings, total: np.ndarray) -> tuple[np.ndarra
     )
 
 
-def _log_rising(a: np.ndarray, step: np.ndarray) -> np.ndarray:
+def _log_rising(a: np.ndarray, step: np.ndarray | float) -> np.ndarray:
     """`lgamma(a + step) - lgamma(a)`, with no large terms to cancel."""
     return log_peak(a) - log_peak(a + step) + a * np.log1p(step / a) + step * (np.log(a + step) - 1)
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from ppl_mixtures.arrays import sum_by_index
 from ppl_mixtures.censoring.forest import Forest, Gaps
-from ppl_mixtures.censoring.gamma import Message, along_nodes
+from ppl_mixtures.censoring.gamma import NOTHING, Message, along_nodes
 from ppl_mixtures.censoring.rates import loose_part
 from ppl_mixtures.censoring.readings import Gradient, Readings, message, rough_message
 from ppl_mixtures.censoring.total import TotalDensity, TotalNodes, average_total
@@ -114,7 +114,13 @@ def at_roots(
 
     def pullback(weights: np.ndarray) -> RootGradient:
         if density is None:
-            of, of_mass, of_loose, of_total, total_nodes = Message(heights * weights, 0.0, 0.0), 0, 0, 0, None
+            of, of_mass, of_loose, of_total, total_nodes = (
+                Message(heights * weights, NOTHING, NOTHING),
+                0,
+                0,
+                0,
+                None,
+            )
         else:
             of_share, of_variance, total_nodes = to_share(weights)
             of_square = of_variance * scale
@@ -192,7 +198,7 @@ def _shared_nodes(
         gradient[..., shared.readings] = to_readings(of).sum(1)
         return gradient
 
-    sums = (_product(each, shared.rows) if moments or i == 0 else 0.0 for i, each in enumerate(chances))
+    sums = (_product(each, shared.rows) if moments or i == 0 else NOTHING for i, each in enumerate(chances))
     return Quadrature(log_rates - prior.log_rate, log_weight, Message(*sums), pullback)
 
 
@@ -211,7 +217,7 @@ def _bounds(prior: Prior) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _count(length: np.ndarray, total: np.ndarray) -> int:
-    return int((length * np.sqrt(total + 2.5)).max() / STEP) + 2
+    return int(np.fmax.reduce(length * np.sqrt(total + 2.5), None, initial=0) / STEP) + 2
 
 
 def _reach_down(shape: np.ndarray) -> np.ndarray:

@@ -42,7 +42,7 @@ def log_density(
 
     @partial(value.defjvp, symbolic_zeros=True)
     def _(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
-        both, tangent = scores(*primals), 0.0
+        both, tangent = scores(*primals), jnp.zeros(primals[0].shape[:-1], primals[0].dtype)
         if not isinstance(tangents[0], SymbolicZero):
             tangent += (both[..., 1:] * tangents[0]).sum(-1)
         if not isinstance(tangents[1], SymbolicZero):
@@ -80,7 +80,7 @@ def _on_host(function: HostFunction, n_outputs: int) -> Callable[[Array, Array],
     @partial(call.defjvp, symbolic_zeros=True)
     def _(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
         moved = [(i, tangent) for i, tangent in enumerate(tangents) if not isinstance(tangent, SymbolicZero)]
-        return call(*primals), sum(_push(function, n_outputs, primals, *each) for each in moved)  # type: ignore[return-value]
+        return call(*primals), sum(_push(function, n_outputs, primals, i, each) for i, each in moved)  # type: ignore[return-value]
 
     return call
 
@@ -119,7 +119,8 @@ def _push(
         for column in np.flatnonzero((varied > 0).any(0)):
             step = np.where((np.arange(width) == column) & (varied > 0), STEP * varied, 0)
             ahead, behind = (
-                function(*point[:argument], varied + each, *point[argument + 1 :]) for each in (step, -step)
+                function(point[0], point[1] + each) if argument else function(point[0] + each, point[1])
+                for each in (step, -step)
             )
             result[..., column] = (ahead - behind) / (2 * np.where(step > 0, step, 1)[:, [column]])
         return result.reshape(len(result), -1)

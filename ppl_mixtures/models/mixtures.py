@@ -129,7 +129,7 @@ def inverted_beta_liouville_mixture(
     )
     limits = cell_limits(detection_limit, data, composition=False)
     units = None if units is None else as_named_vector("The model's `units`", units, tree.leaves)
-    center = 0.0
+    center: float | Array = 0.0
     if x is not None:
         totals = jnp.nansum(x * 1.0 if units is None else x / units, 1)
         center = jnp.log(jnp.where(totals > 0, totals, 1)).mean(where=totals > 0)

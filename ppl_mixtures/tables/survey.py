@@ -1,5 +1,6 @@
 """What a fit takes from one look at the whole table: its zeros, missing cells and detection limits."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -49,13 +50,12 @@ def survey(table: Table, weights: np.ndarray | None) -> Survey:
             return Survey(np.zeros(len(columns), int), 0, 0.0, smallest, *extremes)
         zero, seen, totals = columns == 0, columns > 0, np.nansum(columns, 0)
         shares = measured(columns) / (totals := np.where(totals > 0, totals, 1))
-        lowest = (each.min(1, initial=np.inf, where=seen) for each in (columns, shares))
-        return Survey(
-            zero.sum(1), np.isnan(columns).sum(), zero.sum(0) @ np.log(totals), *lowest, shares.max(1)
-        )
+        smallest, smallest_share = (each.min(1, initial=np.inf, where=seen) for each in (columns, shares))
+        log_totals, n_missing = zero.sum(0) @ np.log(totals), int(np.isnan(columns).sum())
+        return Survey(zero.sum(1), n_missing, log_totals, smallest, smallest_share, shares.max(1))
 
     found = zip(*in_threads(of_rows, list(row_slices(table.values))), strict=True)
-    reductions = np.sum, np.sum, np.sum, np.min, np.min, np.max
+    reductions: list[Callable] = [np.sum, np.sum, np.sum, np.min, np.min, np.max]
     figures = (
         join(table.sharding.gather(join(each, 0)), 0) for join, each in zip(reductions, found, strict=False)
     )

@@ -40,8 +40,8 @@ KEPT_GAPS = 400_000
 """With a larger size times components, a chunk's gradient is found by scoring it again, to bound memory."""
 GAP_COST = 400
 """A gap under a nest takes about as long as so many measured cells."""
-ROW_ERROR = 1e-4
-"""About the error in nats of the quadratures for a row with gaps."""
+ROW_ERROR = 0.01
+"""About the error in nats of the log density of a row with gaps."""
 UNSEEN_DROPOUT = 1e-10
 """The chance of dropout in a fit that met no zero. It changes no score of a row without one."""
 
@@ -175,13 +175,11 @@ class Censored(Family):
         return Score(np.vstack(kernels), np.zeros(n_components), accumulate)
 
     def m_step(self, parameters: Parameters, sums: Sums, step_size: float = 1.0) -> Parameters:
-        """EM is slow for a branch that is seldom measured, so a full step takes its concentration further."""
-        updated = super().m_step(parameters, sums, step_size)
+        """EM is slow for a sparse branch that is seldom measured, so a full step takes it further."""
+        updated, a = super().m_step(parameters, sums, step_size), parameters["concentration"]
         if "hidden" in sums and step_size == 1:
-            hidden = (sums["hidden"] / (sums["n"][:, None] + 1)) ** 2
-            further = (
-                np.log(updated["concentration"] / parameters["concentration"]) * hidden / (1.02 - hidden)
-            )
+            hidden = (sums["hidden"] / (sums["n"][:, None] + 1) / (1 + a * a)) ** 2
+            further = np.log(updated["concentration"] / a) * hidden / (1.02 - hidden)
             updated["concentration"] = clip_concentration(
                 updated["concentration"] * np.exp(further.clip(-1, 1))
             )
@@ -204,12 +202,12 @@ class Censored(Family):
             return None
 
         def log_density(nodes: np.ndarray) -> np.ndarray:
-            kernel, constant, _ = total.score(parameters, {"log_total": np.hstack(nodes)})
+            kernel, constant, _ = total.score(parameters, {"log_total": _as_rows(nodes)})
             return _as_nodes(kernel + constant[:, None], len(nodes))
 
         return TotalDensity(
             log_density,
-            lambda nodes: _as_nodes(total.log_density_slope(parameters, np.hstack(nodes)), len(nodes)),
+            lambda nodes: _as_nodes(total.log_density_slope(parameters, _as_rows(nodes)), len(nodes)),
         )
 
     @property
@@ -233,11 +231,16 @@ class Censored(Family):
             if "lost" in parameters:
                 sums |= {"lost": of_lost, "hidden": weights @ rows.hidden}
             if self._total is not None and nodes is not None:
-                of_total = self._total.score(parameters, {"log_total": np.hstack(nodes.log_total)})
-                sums |= of_total.accumulate(np.hstack(nodes.weight))
+                of_total = self._total.score(parameters, {"log_total": _as_rows(nodes.log_total)})
+                sums |= of_total.accumulate(_as_rows(nodes.weight))
             return sums
 
         return Score(log_density, np.zeros(len(a)), accumulate)
+
+
+def _as_rows(nodes: np.ndarray) -> np.ndarray:
+    """Each node as one more row, which is how a total takes it."""
+    return nodes.swapaxes(0, 1).reshape(nodes.shape[1], -1)
 
 
 def _as_nodes(values: np.ndarray, n_nodes: int) -> np.ndarray:

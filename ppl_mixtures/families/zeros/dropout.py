@@ -26,7 +26,7 @@ FLOOR = 1e-4
 class Dropout(Factor):
     """It is learned on the branches whose leaves all had zeros.
 
-    Its sums are `lost`, the gradient in the logits, and `hidden`, the rows in which a branch was not measured.
+    Its sums are `lost`, the gradient in the logits, and `hidden`, the rows that did not measure a branch.
     """
 
     sites = ("lost",)

@@ -32,12 +32,10 @@ def conditional_means(
     """The rows with each gap at its mean, given the rest of its row."""
     x, limits, units = _standardized(family, values)
     means = _means_by_component(family, parameters, x, limits, responsibilities > NEGLIGIBLE)
-    return _restored(
-        values,
-        sum(share[:, None] * mean for share, mean in zip(responsibilities, means, strict=True)),
-        limits,
-        units,
-    )
+    filled = np.zeros(x.shape)
+    for share, mean in zip(responsibilities, means, strict=True):
+        filled += share[:, None] * mean
+    return _restored(values, filled, limits, units)
 
 
 def conditional_draws(
@@ -133,12 +131,12 @@ def _metropolis(
     for leaves in [*np.eye(n_leaves, dtype=bool), *above.T]:
         counts = gap[:, leaves].sum(1)
         if len(rows := np.flatnonzero(counts >= min(2, leaves.sum()))):
-            nodes = np.flatnonzero(above[leaves].any(0))
+            path = np.flatnonzero(above[leaves].any(0))
             cells, shape = np.ix_(rows, np.flatnonzero(leaves)), gap[rows][:, leaves] @ a[:n_leaves][leaves]
             # A nest that is wholly hidden ranges as its own concentration says.
             width = np.minimum(shape, np.append(a[n_leaves:], np.inf)[above[leaves].all(0)].min())
             moves.append(
-                (cells, np.ix_(rows, nodes), above[leaves][:, nodes] * 1.0, shape, width**-0.5 + 1 / width)
+                (cells, np.ix_(rows, path), above[leaves][:, path] * 1.0, shape, width**-0.5 + 1 / width)
             )
 
     for _ in range(SWEEPS):
