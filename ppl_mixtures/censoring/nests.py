@@ -12,7 +12,7 @@ import numpy as np
 
 from ppl_mixtures.censoring.gamma import deviance, log_peak, peak_slope
 
-LARGEST_GAIN = 2.0
+LARGEST_GAIN = 4.0
 """With good rates the mass hardly moves. Otherwise its variance is cut so that the move gains about this
 much, because the Gamma's far tail cannot be trusted. With no variance, the result would be a lower bound."""
 
@@ -46,8 +46,11 @@ def reweigh(nest: Nest, largest_gain: float) -> Reweighed:
     # A nest that is more precise than its children moves their sum, and passes on only a part of its pull.
     passed, loose = np.minimum(total / a, 1), power < 0
     pull = (shift * passed) ** 2 / (2 * largest_gain)
-    for_rate, for_gain = (1 - ratio * passed / 2) * mass, pull - power * loose
-    shape = np.maximum(np.maximum(matched, total - a / 2), np.maximum(for_rate, for_gain))
+    for_rate = (1 - ratio * passed / 2) * mass
+    proper = np.maximum(np.maximum(matched, total - a / 2), for_rate)
+    room = np.maximum(proper + power * loose, a / 2 * loose)
+    growth = np.sqrt(np.hypot(1, (pull / room) ** 2))  # A smooth maximum, so that the fit meets no kink.
+    shape = proper + room * (growth - 1)
     new_shape = np.maximum(shape + power, a / 2)
     new_rate = np.maximum(new_shape + shift, ratio * mass / 2)
     mean = ratio * mass * new_shape / new_rate
@@ -79,17 +82,13 @@ def reweigh(nest: Nest, largest_gain: float) -> Reweighed:
             of_a = of_a + weight * (mean_log + np.log(ratio * mass / a))
             of_total -= weight * (mean_log + np.log(mass / total))
 
-        by_moments, by_rate, by_gain = (of_shape * (shape == each) for each in (matched, for_rate, for_gain))
-        by_total, of_shift = (
-            of_shape - by_moments - by_rate - by_gain,
-            by_gain * shift * passed**2 / largest_gain,
-        )
-        of_log_passed, of_power = (
-            (2 * by_gain * pull - by_rate * (mass - for_rate)) * ~loose,
-            -of_shift - by_gain * loose,
-        )
-        of_spread = -by_moments * (shape / mass) ** 2
-        of_log_mass += by_rate * shape - 2 * of_spread * nest.variance + of_shift * (shift + power)
+        of_proper, by_gain = of_shape / growth**3, of_shape * (pull / room / growth) ** 3
+        by_moments, by_rate = of_proper * (proper == matched), of_proper * (proper == for_rate)
+        by_total, of_shift = of_proper - by_moments - by_rate, by_gain * shift * passed**2 / largest_gain
+        of_log_passed = (2 * by_gain * pull - by_rate * (mass - for_rate)) * ~loose
+        of_power = (of_proper - of_shape) * loose - of_shift
+        of_spread = -by_moments * (proper / mass) ** 2
+        of_log_mass += by_rate * proper - 2 * of_spread * nest.variance + of_shift * (shift + power)
         of_log_ratio += (of_shift - by_rate * passed / 2) * ratio * mass
         of_a = of_a + of_power - by_total / 2 - of_log_passed / a
         of_total += by_total - of_power + of_log_passed / total

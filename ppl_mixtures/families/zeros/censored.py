@@ -14,6 +14,7 @@ from ppl_mixtures.censoring.cells import log_jacobian, measured_and_limits
 from ppl_mixtures.censoring.likelihood import CensoredRows
 from ppl_mixtures.censoring.limits import Cells, Limits, measured
 from ppl_mixtures.censoring.total import TotalDensity
+from ppl_mixtures.distributions.any_total import Liouville
 from ppl_mixtures.distributions.censored import ZeroCensored
 from ppl_mixtures.families.continuous import Compositions, Dense, PositiveVectors
 from ppl_mixtures.families.factor import (
@@ -113,14 +114,16 @@ class Censored(Family):
         return self.base.components(parameters)
 
     def observed_components(self, parameters: Parameters, values: Cells | None = None) -> Distribution:
-        if values is not None and "lost" not in parameters and (values > 0).all():
-            return self.components(parameters)
+        components = self.components(parameters)
+        is_whole = values is not None and "lost" not in parameters and (values > 0).all()
+        if is_whole or isinstance(components, Liouville):  # `ZeroCensored` knows only the beta prime total.
+            return components
         limits = self.limits.of_typical_row
         if values is not None:
             # A part that has had no zeros has shown no limit, so its simulated values keep clear of one.
             shown = self.limits.had_zeros | (values <= 0).any(0)
             limits = np.where(shown, self.limits.of_cells(values) / self._sizes(values), 1e-30)[:, None]
-        return ZeroCensored(self.components(parameters), limits, parameters.get("lost", UNSEEN_DROPOUT))
+        return ZeroCensored(components, limits, parameters.get("lost", UNSEEN_DROPOUT))
 
     def observations(self, values: Cells) -> np.ndarray:
         return np.maximum(values, 0) / self._sizes(values)
