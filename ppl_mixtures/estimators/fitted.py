@@ -338,7 +338,9 @@ class FittedMixture:
         random = check_random_state(self.random_state if random_state is None else random_state)
         with jax.enable_x64(True):
             key, shape = jax.random.key(random.randint(2**31)), (int(n_samples),)
-            mixture = self.likelihood_ if "lost" in self.result_.parameters else self.distribution_
+            mixture = Mixture(
+                self.weights_, self.result_.family.simulated_components(self.result_.parameters)
+            )
             draws, [labels] = jax.tree.map(np.array, mixture.sample_with_intermediates(key, shape))
         if self.result_.columns.named:
             import pandas as pd

@@ -74,6 +74,10 @@ class Family(ABC):
         """The components as the table records them. Given `values`, they are those of a table like it."""
         return self.components(parameters)
 
+    def simulated_components(self, parameters: Parameters) -> Distribution:
+        """The components from which new rows like the fitted ones are drawn."""
+        return self.components(parameters)
+
     def observations(self, values: Values) -> np.ndarray:
         """The rows as values of `observed_components`."""
         return self.standardize(values) if self.units is None else np.array(values, np.float64)

@@ -206,3 +206,10 @@ def test_a_row_is_no_outlier_for_its_missing_cells():
     x[0, 0] *= 3
     fit = ppm.NestedDirichletMixture(tree="flat", random_state=0).fit(x)
     assert np.flatnonzero(fit.is_outlier(x)).tolist() == [0]
+
+
+def test_a_part_that_had_no_zeros_is_simulated_without_a_limit():
+    oils = ppm.datasets.load_olive_oil().data
+    simulated = ppm.NestedDirichletMixture(3, tree="flat", random_state=0).fit(oils).sample(4000)[0]
+    assert (simulated.loc[:, oils.all()] == 0).mean().max() < 0.002
+    assert (simulated.loc[:, ~oils.all()] == 0).mean().min() > 0.02

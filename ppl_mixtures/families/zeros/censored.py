@@ -43,6 +43,8 @@ GAP_COST = 400
 """A gap under a nest takes about as long as so many measured cells."""
 ROW_ERROR = 0.01
 """About the error in nats of the log density of a row with gaps."""
+NO_LIMIT = 1e-30
+"""A part that has had no zeros has shown no limit, so its simulated values keep clear of one."""
 UNSEEN_DROPOUT = 1e-10
 """The chance of dropout in a fit that met no zero. It changes no score of a row without one."""
 
@@ -120,10 +122,16 @@ class Censored(Family):
             return components
         limits = self.limits.of_typical_row
         if values is not None:
-            # A part that has had no zeros has shown no limit, so its simulated values keep clear of one.
             shown = self.limits.had_zeros | (values <= 0).any(0)
-            limits = np.where(shown, self.limits.of_cells(values) / self._sizes(values), 1e-30)[:, None]
+            limits = np.where(shown, self.limits.of_cells(values) / self._sizes(values), NO_LIMIT)[:, None]
         return ZeroCensored(components, limits, parameters.get("lost", UNSEEN_DROPOUT))
+
+    def simulated_components(self, parameters: Parameters) -> Distribution:
+        components = self.components(parameters)
+        if "lost" not in parameters or isinstance(components, Liouville):
+            return components
+        limits = np.where(self.limits.had_zeros, self.limits.of_typical_row, NO_LIMIT)
+        return ZeroCensored(components, limits, parameters["lost"])
 
     def observations(self, values: Cells) -> np.ndarray:
         return np.maximum(values, 0) / self._sizes(values)
