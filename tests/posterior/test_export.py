@@ -104,6 +104,7 @@ def test_predictive_draws_look_like_the_rows(plain):
     assert stats.ks_2samp(simulated[..., 0].ravel(), x[:, 0] / 100).pvalue > 0.05
 
 
+@pytest.mark.filterwarnings("ignore:The inplace keyword")  # ArviZ calls pandas so.
 def test_summary_loo_and_compare(plain):
     _, x, result = plain
     summary = arviz_stats.summary(result)
