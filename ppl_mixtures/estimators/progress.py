@@ -17,6 +17,8 @@ class Progress(tqdm):
     With `show=None` it appears only in a terminal or a notebook, and only once a fit has proved slow.
     """
 
+    delay: float
+
     def __init__(self, show: bool | None, work: str = "Fitting") -> None:
         watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
         super().__init__(

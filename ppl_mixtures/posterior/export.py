@@ -47,7 +47,7 @@ def to_datatree(
 
     def dataset(variables: Mapping[str, tuple[list[str], np.ndarray]]) -> Dataset:
         found = Dataset(variables)
-        return found.assign_coords({axis: labels.get(axis, np.arange(n)) for axis, n in found.sizes.items()})
+        return found.assign_coords({axis: labels.get(str(axis), range(n)) for axis, n in found.sizes.items()})
 
     def by_chain(arrays: Mapping[str, np.ndarray], *axes: str) -> Dataset:
         split = {name: each.reshape(n_chains, -1, *each.shape[1:]) for name, each in arrays.items()}

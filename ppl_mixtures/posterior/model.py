@@ -6,6 +6,7 @@ import numpy as np
 from numpyro.distributions import Dirichlet
 
 from ppl_mixtures.distributions import Mixture
+from ppl_mixtures.families.reparameterization import Sites
 from ppl_mixtures.models.mixtures import observe, sample_sites
 from ppl_mixtures.posterior.mixture import MixturePosterior
 
@@ -20,7 +21,7 @@ def conditioned_model(posterior: MixturePosterior) -> Callable[[], None]:
         priors |= {
             site: each.priors[site].distribution() for each in posterior.factors for site in each.sites
         }
-        sites = mode | sample_sites(priors, {site: mode[site].shape for site in priors})
+        sites: Sites = mode | sample_sites(priors, {site: mode[site].shape for site in priors})
         mixture = Mixture(sites["weights"], family.observed_components(sites, rows.values))
         observe(lambda _: mixture, x, len(x), weights, None)
 

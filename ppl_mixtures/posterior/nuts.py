@@ -30,7 +30,9 @@ def sample(
         )
 
     def potential(noise: Array, gaussian: Gaussian) -> Array:
-        draws, [log_jacobian] = posterior.coordinates.parameters(gaussian.positions(noise[None]))
+        draws, [log_jacobian] = posterior.coordinates.parameters(
+            gaussian.mean + noise[None] @ gaussian.factor.T
+        )
         sites: Parameters = {site: value[0] for site, value in draws.items()}
         of_logs = sum(jnp.log(value).sum() for site, value in sites.items() if site != "weights")
         return -log_density(model, (), {}, sites)[0] - log_jacobian - of_logs
