@@ -59,7 +59,7 @@ def test_each_pattern_of_zeros_has_its_sampled_frequency(newick, a):
 
 
 def test_positive_vectors_follow_their_samples_in_the_users_units():
-    base = ppm.InvertedBetaLiouville([2, 1, 3, 5], 4, 5, 2, "((a,b),c);", units=[10, 1, 0.1])
+    base = ppm.InvertedBetaLiouville([2, 1, 3], 4, 5, 2, units=[10, 1, 0.1])
     readings = ppm.ZeroCensored(base, [1, 0.05, 0.01])
     seen = np.array(readings.sample(KEY, (400_000,))) > 0
     logs = np.log(0.01) + 0.03 * (np.arange(250) + 0.5)
