@@ -15,7 +15,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
 from ppl_mixtures import storage
-from ppl_mixtures.aliases import PathLike, Seed, TableLike
+from ppl_mixtures.aliases import LimitsLike, PathLike, Seed, TableLike
 from ppl_mixtures.estimators import saving
 from ppl_mixtures.estimators.base import BaseMixture, Problem
 from ppl_mixtures.estimators.labels import read_labels
@@ -32,6 +32,7 @@ class MixtureClassifier(ClassifierMixin, BaseEstimator):
 
     Each class chooses its own size, tree and units, as far as `estimator` leaves them open. The table is
     checked as a whole, and all classes share its detection limits, so that their scores can be compared.
+    The methods that predict take `detection_limit` for new rows that have other limits.
 
     Parameters
     ----------
@@ -131,28 +132,41 @@ class MixtureClassifier(ClassifierMixin, BaseEstimator):
         """The names of the columns, if they had any."""
         return self._mixtures[0].feature_names_in_
 
-    def predict_joint_log_proba(self, X: TableLike) -> Float[np.ndarray, "rows classes"]:
+    def predict_joint_log_proba(
+        self, X: TableLike, *, detection_limit: LimitsLike = None
+    ) -> Float[np.ndarray, "rows classes"]:
         """Each class's log prior plus its log density at each row, and NaN for a wholly empty row."""
-        table, joint = self._joint(X)
+        table, joint = self._joint(X, detection_limit)
         return table.realign(joint, np.nan)
 
-    def predict_log_proba(self, X: TableLike) -> Float[np.ndarray, "rows classes"]:
+    def predict_log_proba(
+        self, X: TableLike, *, detection_limit: LimitsLike = None
+    ) -> Float[np.ndarray, "rows classes"]:
         """The log of `predict_proba`, which still ranks rows where that has rounded to 0 or 1."""
-        table, joint = self._joint(X)
+        table, joint = self._joint(X, detection_limit)
         return table.realign(log_softmax(joint, 1), np.nan)
 
-    def predict_proba(self, X: TableLike) -> Float[np.ndarray, "rows classes"]:
+    def predict_proba(
+        self, X: TableLike, *, detection_limit: LimitsLike = None
+    ) -> Float[np.ndarray, "rows classes"]:
         """Each row's chance of belonging to each of `classes_`, and NaN for a wholly empty row."""
-        return np.exp(self.predict_log_proba(X))
+        return np.exp(self.predict_log_proba(X, detection_limit=detection_limit))
 
-    def predict(self, X: TableLike) -> np.ndarray:
+    def predict(self, X: TableLike, *, detection_limit: LimitsLike = None) -> np.ndarray:
         """Each row's likeliest class, and None for a wholly empty row."""
-        table, joint = self._joint(X)
+        table, joint = self._joint(X, detection_limit)
         return table.realign(self.classes_[joint.argmax(1)], None)
 
-    def score(self, X: TableLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+    def score(
+        self,
+        X: TableLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        detection_limit: LimitsLike = None,
+    ) -> float:
         """The accuracy over the rows that are not empty."""
-        table, joint = self._joint(X)
+        table, joint = self._joint(X, detection_limit)
         correct = self.classes_[joint.argmax(1)] == read_labels(y, table)
         return float(np.average(correct, weights=read_weights(sample_weight, table)))
 
@@ -191,9 +205,11 @@ class MixtureClassifier(ClassifierMixin, BaseEstimator):
             warnings.warn(f"In class {label!r}: {message}", ConvergenceWarning, stacklevel=2)
         return mixture
 
-    def _joint(self, X: TableLike) -> tuple[Table, Float[np.ndarray, "rows classes"]]:
+    def _joint(
+        self, X: TableLike, detection_limit: LimitsLike
+    ) -> tuple[Table, Float[np.ndarray, "rows classes"]]:
         first = self._mixtures[0]
-        table = first.read_table(X, first.result_.columns)
+        table = first.read_table(X, first.result_.columns, detection_limit)
         scores = [mixture.result_.log_densities(table.values, mixture.n_jobs) for mixture in self._mixtures]
         return table, np.column_stack(scores) + np.log(self.class_prior_)
 

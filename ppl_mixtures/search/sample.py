@@ -28,6 +28,7 @@ def without_copies(sample: Rows) -> Rows:
     weights = sample.weights
     if weights.max() == 1 or (weights != np.round(weights)).any():
         return sample
+    weights = weights / np.gcd.reduce(weights.astype(np.int64))  # No chance repeats every row alike.
     return Rows(sample.family, sample.values, np.where(_has_neighbour(sample.values, weights), weights, 1.0))
 
 

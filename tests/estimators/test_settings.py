@@ -161,3 +161,26 @@ def test_a_fit_works_inside_a_mesh():
 def test_a_huge_sample_is_refused():
     with pytest.raises(ValueError, match="n_samples=1,000,000,000 would take"):
         ND(1).fit(X).sample(10**9)
+
+
+def test_a_common_weight_buys_no_components_on_a_coarse_grid():
+    x = np.round(100 * X[:, :3] / X[:, :3].sum(1, keepdims=True))
+    once, weighted = (ND(tree="flat", random_state=0).fit(x, sample_weight=np.full(500, w)) for w in (1, 20))
+    assert once.n_components_ == weighted.n_components_
+
+
+def test_shallow_rows_of_counts_are_no_outliers():
+    random = np.random.default_rng(0)
+    depths = np.r_[np.full(288, 20_000), np.full(12, 100)]
+    counts = random.multinomial(depths, random.dirichlet(random.uniform(20, 200, 20), 300))
+    assert DTM(tree="flat", random_state=0).fit(counts).n_outliers_ == 0
+    counts[:3] = random.multinomial(20_000, random.dirichlet(np.full(20, 0.3), 3))
+    assert DTM(tree="flat", random_state=0).fit(counts).is_outlier(counts).nonzero()[0].tolist() == [0, 1, 2]
+
+
+def test_a_classifier_reads_new_rows_with_their_own_limits():
+    random = np.random.default_rng(0)
+    x = np.vstack([random.dirichlet([1, 40, 40], 200), random.dirichlet([12, 40, 40], 300)])
+    classifier = ppm.MixtureClassifier(ND(1, tree="flat")).fit(x, np.arange(500) >= 200)
+    row = [[0, 0.5, 0.5]]
+    assert [classifier.predict(row, detection_limit=limit)[0] for limit in (0.02, 0.4)] == [False, True]

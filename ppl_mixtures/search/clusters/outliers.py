@@ -29,7 +29,9 @@ def log_densities(
     kernel, constant, _ = family.score(parameters, chunk.statistics)
     if isinstance(family, Counts):  # The chance of one exact count falls as the count grows.
         logs = chunk.statistics["counts"].copy()
-        logs.data = np.log(np.maximum(logs.data, 1))
+        # A shallow row is wide only by its sampling noise, so it is credited with the median depth.
+        credit = np.maximum(family.total_count / np.maximum(logs.sum(1), 1), 1)
+        logs.data = np.log(np.maximum(logs.data, 1) * credit.repeat(np.diff(logs.indptr)))
         kernel += chunk.statistics["log_base"] + logs.sum(1)
     return kernel + constant[:, None]
 
