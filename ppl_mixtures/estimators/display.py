@@ -17,8 +17,9 @@ def summary_html(fit: FittedMixture) -> str:
         _counted(fit.n_zeros_, "zero")
         + bool(fit.n_missing_) * f" and {_counted(fit.n_missing_, 'missing cell')}"
     )
+    n_rows = round(fit.result_.summary.n_rows)
     size = (
-        f"{_counted(fit.n_components_, 'component')} for {_counted(round(fit.result_.summary.n_rows), 'row')} "
+        f"{_counted(fit.n_components_, 'component')} for {_counted(n_rows, 'row')} "
         f"of {_counted(fit.n_features_in_, 'part')}"
     )
     ending = "Converged" if fit.converged_ else "<b>Did not converge</b>"

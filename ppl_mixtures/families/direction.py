@@ -105,7 +105,8 @@ class TreeDirection(ConjugateFactor):
         return block_lengths(self.blocks, parameters["concentration"], sums["n"], self.prior).sum(1)
 
     def collapsed(self, parameters: Parameters, sums: Sums) -> Bool[np.ndarray, " components"]:
-        return rows_tie(self.blocks, sums["n"], sums["log_shares"]).any(1)
+        is_narrow = is_held_by_prior(self.blocks, parameters["concentration"], sums["n"], self.prior)
+        return (is_narrow & rows_tie(self.blocks, sums["n"], sums["log_shares"])).any(1)
 
     def collapse_gain(self, parameters: Parameters, sums: Sums) -> float:
         """What collapsed blocks gain by being narrower than the same block over all the rows."""
