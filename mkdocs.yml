@@ -1,11 +1,11 @@
 site_name: ppl_mixtures
 nav:
   - index.md
-  - Fitting: [families.md, input.md, zeros.md, trees.md, fitting.md, clusters.md, pooling.md, uncertainty.md, scale.md]
+  - Fitting: [families.md, input.md, zeros.md, trees.md, fitting.md, search.md, clusters.md, pooling.md, uncertainty.md, scale.md]
   - regression.md
   - Using a fit: [checking.md, hierarchies.md, classification.md, plots.md]
   - Building blocks: [distributions.md, models.md]
-  - Background: [mathematics.md, benchmarks.md, evaluation.md, architecture.md]
+  - Background: [mathematics.md, benchmarks.md, evaluation.md, architecture.md, adding-a-family.md]
   - api.md
 validation:
   anchors: warn
