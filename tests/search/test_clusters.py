@@ -191,7 +191,7 @@ def test_the_types_of_a_sparse_table_are_found(data_folder, name, least):
 
 
 def test_a_sparse_continuum_keeps_its_types(real_table):
-    assert quick("counts").fit(real_table("twins")).n_components_ >= 4
+    assert ESTIMATORS["counts"](random_state=0).fit(real_table("twins")).n_components_ >= 4
 
 
 @pytest.mark.parametrize("kind", ["shares", "amounts"])

@@ -132,7 +132,7 @@ def _by_contrast(fit: Candidate) -> tuple[Responsibilities, list[Join]]:
 
     steps = agglomerate(points, fit.responsibilities * row_weights, DEEP, regroup)
     kept, refused = next(steps), []
-    least = KEPT_CONTRAST * contrast(kept)
+    least = KEPT_CONTRAST * contrast(regroup(kept))
     for groups in steps:
         if contrast(groups) < least:
             refused = [list(groups)[-1]]
