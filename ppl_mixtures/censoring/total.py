@@ -14,6 +14,8 @@ from ppl_mixtures.censoring.gamma import along_nodes
 
 _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(9)
 _LOG_WEIGHTS = np.log(_WEIGHTS / _WEIGHTS.sum()) + _NODES**2 / 2
+FARTHEST = 200.0
+"""The log of the most by which a node may differ from the measured sum, so that no total overflows."""
 SKEW = 0.6
 """The lognormal's sigma over the coefficient of variation, which gives it about a Gamma's skew."""
 
@@ -51,7 +53,7 @@ def average_total(
 
     def at(normal: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         score = np.expm1(sigma * (normal - sigma / 2)) / norm
-        log_total = log_measured + growth + spread * score
+        log_total = log_measured + np.clip(growth + spread * score, -FARTHEST, FARTHEST)
         return total.log_density(log_total) - normal**2 / 2, log_total, score
 
     centre, width = 0.0, 1.0

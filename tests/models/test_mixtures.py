@@ -83,7 +83,7 @@ def test_a_fit_with_zeros_and_its_model_share_one_objective():
     x = np.where(X < 0.1, 0, X)
     fit = ppm.NestedDirichletMixture(2, tree="flat", random_state=0).fit(x)
     found = log_probs(nested_dirichlet_mixture, fit.site_values(), x, **fit.model_arguments())
-    np.testing.assert_allclose(found["x"], fit.score_samples(x), atol=1e-8)
+    np.testing.assert_allclose(found["x"], fit.score_samples(x), atol=1e-5)  # Its quadrature has other nodes.
     assert found["concentration"] == pytest.approx(
         stats.gamma.logpdf(fit.concentration_, 0.1, scale=1e7).sum()
     )
