@@ -25,6 +25,8 @@ JITTER = 0.1
 
 def choose_size(search: Search, fit: Candidate, *last: Proposer) -> Candidate:
     """Splits, merges and deletes components, and learns the tree and the units, while the score falls."""
+    if _has_many_gaps(fit):  # Nests make gaps several times as costly, so the clusters are found without any.
+        fit = run_search(search, fit, [relearn_units, split, remove])
     moves: list[Proposer] = [
         restructure,
         split,
@@ -74,7 +76,12 @@ def remove(search: Search, fit: Candidate) -> Iterator[Rival]:
 def remove_and_refit(search: Search, fit: Candidate) -> Iterator[Rival]:
     """Two components may be standing in for a nest, so a smaller fit gets a tree and units of its own."""
     smaller = search.best_of_size.get(fit.size - 1)
-    if smaller and any(search.learned) and search.is_first_try("merge and refit", smaller.size):
+    if (
+        smaller
+        and any(search.learned)
+        and not _has_many_gaps(fit)
+        and search.is_first_try("merge and refit", smaller.size)
+    ):
         for *_, rival in restructure(search, smaller):
             has_hope = smaller.score - rival.score > (rival.score - fit.score) / 4
             yield Rival("merge and refit", (), relearn(search, rival) if has_hope else rival)
@@ -129,7 +136,9 @@ def restart(search: Search, fit: Candidate, more: int = 0) -> Iterator[Rival]:
             search, fit.rows.with_family(unstructured(search, fit.rows)), size, attempt=1 - more
         )
         flat = run_search(search, start, [relearn_units, exchange], record=False)
-        yield Rival("restart", (), run_search(search, flat, [restructure, *[remove] * more], record=False))
+        wants_nests = fit.rows.family.tree.nests or not _has_many_gaps(fit)
+        moves = [restructure if wants_nests else relearn_units, *[remove] * more]
+        yield Rival("restart", (), run_search(search, flat, moves, record=False))
 
 
 def try_sizes(search: Search, fit: Candidate) -> Iterator[Rival]:
@@ -140,6 +149,11 @@ def try_sizes(search: Search, fit: Candidate) -> Iterator[Rival]:
             rival = keep_size(aside, from_k_means(aside, rows, size))
             search.n_steps = aside.n_steps
             yield Rival("restart", (), rival)
+
+
+def _has_many_gaps(fit: Candidate) -> bool:
+    """Whether the zeros and missing cells cost more to score than all the measured cells."""
+    return fit.rows.family.row_cost(fit.rows.values) > 2 * fit.rows.values.shape[1]
 
 
 def _has_few_rows(fit: Candidate) -> bool:

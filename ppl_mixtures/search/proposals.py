@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Bool
 
 from ppl_mixtures.families.factor import Parameters, Responsibilities, concatenate, take
-from ppl_mixtures.fitting.e_step import LogJoint, normalize
+from ppl_mixtures.fitting.e_step import LogJoint, log_joint, normalize
 from ppl_mixtures.fitting.initialize import from_responsibilities
 from ppl_mixtures.fitting.rows import Rows
 from ppl_mixtures.search.cuts import Cut
@@ -62,8 +62,23 @@ def propose_splits(fit: Candidate, cuts: Sequence[Cut]) -> list[Change]:
         splits += _best_splits(
             fit, own, batch, weights[batch][:, index if own is not rows else slice(None)], cuts
         )
+    if splits and rows is not fit.rows:
+        splits = _with_exact_gains(fit, splits)
     _known_splits[fit] = cuts, sorted(splits, key=lambda split: -split.gain)
     return _known_splits[fit][1]
+
+
+def _with_exact_gains(fit: Candidate, splits: list[Change]) -> list[Change]:
+    """Halves can gain from the values that stand in for gaps, so they are scored on the rows as they are."""
+    every = concatenate(fit.parameters, *(split.replacement for split in splits))
+    joint = np.empty((len(every["weights"]), len(fit.rows)))
+    for positions, values in fit.rows.map(log_joint, every):
+        joint[:, positions] = values
+    log_density, chances = normalize(joint[: fit.size])
+    others = np.log(np.maximum(1 - chances[[split.components[0] for split in splits]], 1e-300))
+    halves = np.logaddexp(joint[fit.size :: 2], joint[fit.size + 1 :: 2]) - log_density
+    gains = np.logaddexp(others, halves) @ fit.rows.weights
+    return [split._replace(gain=gain) for split, gain in zip(splits, gains, strict=True)]
 
 
 def _batches(weights: Responsibilities, n_halves: int) -> Iterator[list[int]]:

@@ -81,5 +81,7 @@ def _propose(search: Search, fit: Candidate, find_tree: TreeFinder, move: str) -
         return
     rows = rows.with_family(family)
     yield Rival(
-        move, (), search.settle(rows, from_responsibilities(rows, fit.responsibilities, fit.parameters))
+        move,
+        (),
+        search.settle(rows, from_responsibilities(rows, fit.responsibilities, fit.parameters), against=fit),
     )
