@@ -20,8 +20,8 @@ EVIDENCE = 3.0
 """The nats that one more component must save, and so must leaving the flat tree: odds of 20 to 1."""
 TOLERANCE = 0.05
 """In nats. Candidates are fitted to this precision, and only the winner is run to convergence."""
-FIRST_LOOK, MOST_STEPS = 3, 40
-"""The EM steps after which a hopeless candidate is given up, and the most that any is given."""
+STAGES = 3, 5, 8, 24
+"""The EM steps that a rival takes between the checks on whether it still has hope."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,6 +71,11 @@ class Candidate:
         """The one rule of acceptance: fewer spurious components, or as many and a lower score."""
         return (self.n_spurious, self.score) < (other.n_spurious, other.score - 5 * TOLERANCE)
 
+    def may_catch_up_with(self, other: "Candidate") -> bool:
+        """Whether it would be better after ten more steps like its last."""
+        hope = 10 * (np.ptp(self.history[-2:]) + 1)
+        return (self.n_spurious, self.score - hope) < (other.n_spurious, other.score)
+
 
 class Rival(NamedTuple):
     """What a move offers in place of the current fit."""
@@ -100,7 +105,7 @@ class Search:
     max_components: int
     learned: Learned = field(default_factory=Learned)
     criterion: Criterion = message_length
-    max_steps: int = MOST_STEPS
+    max_steps: int = sum(STAGES)
     """The most EM steps in one run."""
     budget: float = np.inf
     """The most EM steps in all."""
@@ -121,7 +126,7 @@ class Search:
     ) -> Candidate:
         """Runs EM far enough to judge a start, or until it has no hope `against` another fit."""
         history: list[float] = []
-        for max_steps in (MOST_STEPS,) if against is None else (FIRST_LOOK, MOST_STEPS):
+        for max_steps in (sum(STAGES),) if against is None else STAGES:
             run = fit_em(
                 rows,
                 start,
@@ -131,8 +136,7 @@ class Search:
                 on_step=self._count_step,
             )
             fit = self.judge(rows, run.state, history := continued(history, run.history))
-            hope = 10 * (np.ptp(history[-2:]) + 1)  # What ten more steps might gain.
-            if run.converged or (against and not against.n_spurious and fit.score - hope > against.score):
+            if run.converged or len(run.history) == 1 or (against and not fit.may_catch_up_with(against)):
                 break
             start = fit.parameters
         return fit
