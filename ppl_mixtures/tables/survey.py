@@ -87,7 +87,7 @@ def fit_limits(
     if composition:
         sums = np.nansum(sample, 1, float)
         total = float(np.median(table.sharding.gather(np.median(sums))))
-        is_alike = (abs(np.log(sums / total)) < np.log(SAME_UNITS)) | np.isnan(sample).any(1)
+        is_alike = ((sums < total * SAME_UNITS) & (sums > total / SAME_UNITS)) | np.isnan(sample).any(1)
         is_closed = bool(table.sharding.gather(is_alike.mean()).min() > 0.95)
     limits = Limits(_finite(found.smallest), found.n_zeros > 0, total, is_closed=is_closed)
     if (stated := read_limits(detection_limit, table, columns)) is None:

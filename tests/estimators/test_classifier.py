@@ -18,6 +18,7 @@ def fit():
     return ppm.MixtureClassifier(random_state=0).fit(pd.DataFrame(X, columns=list("abcdef")), Y)
 
 
+@pytest.mark.filterwarnings("ignore::ppl_mixtures.TableWarning")
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 @parametrize_with_checks(
     [ppm.MixtureClassifier(IBL(1, units=None))], expected_failed_checks=lambda _: CANNOT_APPLY
@@ -59,7 +60,7 @@ def test_a_class_may_lack_a_column_and_all_share_the_limits(mixture):
     x, y = random.gamma(8, size=(400, 6)) * [1, 1, 1, 1, 1, 1e4], np.arange(400) % 2
     x[y == 1, 5] = 0
     fit = ppm.MixtureClassifier(mixture(1), random_state=0).fit(x[:300], y[:300])
-    seen = x[:300] / (x[:300].sum(1, keepdims=True) if mixture is ND else 1)
+    seen = x[:300]
     for one in fit.estimators_:
         np.testing.assert_allclose(one.detection_limit_, seen.min(0, where=seen > 0, initial=np.inf))
     assert [one.n_zeros_ for one in fit.estimators_] == [0, 150]
@@ -73,7 +74,7 @@ def test_a_tiny_class_is_fitted_with_a_warning(mixture, n_rows):
     x, y = np.random.default_rng(0).gamma(8, size=(60, 6)), np.arange(60) < n_rows
     with pytest.warns(ConvergenceWarning) as caught:
         fit = ppm.MixtureClassifier(mixture(2), random_state=0).fit(x, y)
-    assert any(f"In class True: A law fitted to {n_rows} rows" in str(one.message) for one in caught)
+    assert any(f"In class True: A fit to {n_rows} rows" in str(one.message) for one in caught)
     assert fit.n_components_.tolist() == [2, 1]
     assert np.isfinite(fit.predict_log_proba(x)).all()
 

@@ -11,6 +11,7 @@ from ppl_mixtures.estimators import display
 
 RANDOM = np.random.default_rng(0)
 X = np.vstack([RANDOM.poisson([90, 30, 30, 50], (100, 4)), RANDOM.poisson([30, 30, 90, 20], (50, 4))])
+pytestmark = pytest.mark.filterwarnings("ignore:X holds small whole numbers")  # All three families fit it.
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ NEWICK = "(((a,b)S,c)L,(d,e)R,f);"
 FRAME = pd.DataFrame(np.random.default_rng(0).gamma(5, size=(40, 6)), columns=list("abcdef"))
 
 
+@pytest.mark.filterwarnings("ignore::ppl_mixtures.TableWarning")
 @parametrize_with_checks([ppm.TreeFeatures()])
 def test_scikit_learns_own_checks(estimator, check):
     check(estimator)
@@ -29,7 +30,7 @@ def test_features_are_what_their_names_say(max_depth, count):
 
 
 def test_zeros_stand_below_the_limit_and_empty_rows_keep_their_place():
-    features = ppm.TreeFeatures("flat", log=False, detection_limit=2).fit([[50, 50, 0], [40, 60, 0]])
+    features = ppm.TreeFeatures("flat", log=False, detection_limit=2).fit([[50, 50, 0], [400, 600, 0]])
     expected = [[np.nan] * 3, np.array([30, 70, 1.3]) / 101.3]
     np.testing.assert_allclose(features.transform([[None] * 3, [30, 70, 0]]), expected)
 
@@ -90,7 +91,7 @@ def test_bad_settings_are_named(settings):
 
 
 def test_a_limit_is_set_against_its_own_row():
-    features = ppm.TreeFeatures("flat", log=False, detection_limit=2).fit([[50, 50, 0], [40, 60, 0]])
+    features = ppm.TreeFeatures("flat", log=False, detection_limit=2).fit([[50, 50, 0], [400, 600, 0]])
     expected = [np.array([300, 700, 1.3]) / 1001.3, np.array([30, 70, 6.5]) / 106.5]
     np.testing.assert_allclose(features.transform([["300", "700", "0"], ["30", "70", "<10"]]), expected)
     with pytest.raises(ValueError, match=r"NaN.*row 0, column 2.*impute"):

@@ -1,6 +1,7 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import sparse
 from sklearn.base import clone
@@ -22,6 +23,7 @@ CANNOT_APPLY = {
 }
 
 
+@pytest.mark.filterwarnings("ignore::ppl_mixtures.TableWarning")
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 @parametrize_with_checks([ND(), IBL()], expected_failed_checks=lambda _: CANNOT_APPLY)
 def test_scikit_learns_own_checks(estimator, check):
@@ -43,6 +45,7 @@ class RoundedCounts(ppm.DirichletTreeMultinomialMixture):
         return super().read_table(X, *args, **options)
 
 
+@pytest.mark.filterwarnings("ignore::ppl_mixtures.TableWarning")
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 @parametrize_with_checks(
     [RoundedCounts(max_components=3)],
@@ -85,7 +88,10 @@ def test_weights_and_repeated_rows_in_any_order_lead_to_one_search(estimator):
     x = separated(3, 2, 6, positive=True)[1][:60]
     counts = np.random.default_rng(0).integers(0, 4, 60)
     weighted = clone(estimator).fit(x[::-1], sample_weight=counts[::-1])
-    assert weighted.moves_.equals(clone(estimator).fit(x.repeat(counts, 0)).moves_)
+    # The lengths are restated by the final run, which adds the rows up in their own order.
+    pd.testing.assert_frame_equal(
+        weighted.moves_, clone(estimator).fit(x.repeat(counts, 0)).moves_, rtol=1e-9
+    )
 
 
 def test_a_few_heavy_rows_among_many_light_ones_make_a_cluster():
