@@ -1,7 +1,7 @@
 """Zeros and missing cells: the likelihood's error, the intervals' coverage, imputation, and what they cost.
 
-python -m benchmarks.zeros accuracy|coverage|imputation|speed|real [--runs N] [--data FOLDER] [--tables NAME
-...]
+python -m benchmarks.zeros accuracy|doubt|coverage|imputation|speed|real [--runs N] [--data FOLDER]
+[--tables NAME ...]
 """
 
 import argparse
@@ -19,7 +19,7 @@ from sklearn.metrics import adjusted_rand_score
 
 import ppl_mixtures as ppm
 from benchmarks.report import print_table
-from tests.censoring.oracles import FLAT, NESTED, draw_cases, errors
+from tests.censoring.oracles import FLAT, NESTED, draw_cases, errors, errors_of_one_zero, random_tree
 from tests.simulation import Truth, draw_tree
 
 POSITIVE = ("groundwater_cu_zn", "heron_lead", "nasa_cm1", "nasa_pc1", "nasa_kc1", "nasa_jm1", "spambase")
@@ -42,6 +42,24 @@ def accuracy(arguments):
         )
         quantiles = dict(zip(["median", "95%", "worst"], np.quantile(found, [0.5, 0.95, 1]), strict=True))
         yield {"tree": tree, "gaps": name} | {key: f"{value:.4f}" for key, value in quantiles.items()}
+
+
+def doubt(arguments):
+    """The signed error where a zero may have dropped out, on 100 rows for each random tree."""
+    for own, largest in product([True, False], [10, 100, 1000]):
+        random = np.random.default_rng(1)
+        trees = [random_tree(random) for _ in range(arguments.runs or 40)]
+        found = np.concatenate(
+            [errors_of_one_zero(each, 100, (1, largest), random, own=own) for each in trees]
+        )
+        yield {
+            "rows": "own" if own else "unrelated",
+            "concentrations": f"1 to {largest}",
+            "over 1 too high": f"{np.mean(found > 1):.2%}",
+            "highest": f"{found.max():.1f}",
+            "over 1 too low": f"{np.mean(found < -1):.2%}",
+            "lowest": f"{found.min():.1f}",
+        }
 
 
 def coverage(arguments):
@@ -177,7 +195,7 @@ def read(folder, name):
 
 
 def main():
-    studies = {study.__name__: study for study in (accuracy, coverage, imputation, speed, real)}
+    studies = {study.__name__: study for study in (accuracy, doubt, coverage, imputation, speed, real)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("study", choices=studies)
     parser.add_argument("--runs", type=int, help="for each line of the table")

@@ -12,9 +12,9 @@ import numpy as np
 
 from ppl_mixtures.censoring.gamma import deviance, log_peak, peak_slope
 
-LARGEST_GAIN = 4.0
+LARGEST_GAIN = 0.5
 """With good rates the mass hardly moves. Otherwise its variance is cut so that the move gains about this
-much, because the Gamma's far tail cannot be trusted. With no variance, the result would be a lower bound."""
+much, as one standard deviation does, because the Gamma's tails cannot be trusted. The cut errs low."""
 
 
 class Nest(NamedTuple):
@@ -39,15 +39,18 @@ class Reweighed(NamedTuple):
 
 
 def reweigh(nest: Nest, largest_gain: float) -> Reweighed:
-    """The Gamma's shape is also kept large enough to leave a proper distribution."""
+    """The Gamma's shape is kept large enough to leave a proper distribution, and its rate is at least 1.
+
+    Doubt about a dropout can make the variance exceed the mean. But the true tail still falls like
+    `exp(-mass)`, and reweighing would blow up a heavier one.
+    """
     mass, _, a, total, log_ratio = nest
     ratio, power = np.exp(log_ratio), a - total
     shift, matched = (ratio - 1) * mass - power, 1 / (nest.variance / mass / mass + 1e-30)
     # A nest that is more precise than its children moves their sum, and passes on only a part of its pull.
     passed, loose = np.minimum(total / a, 1), power < 0
     pull = (shift * passed) ** 2 / (2 * largest_gain)
-    for_rate = (1 - ratio * passed / 2) * mass
-    proper = np.maximum(np.maximum(matched, total - a / 2), for_rate)
+    proper = np.maximum(np.maximum(matched, mass), total - a / 2)
     room = np.maximum(proper + power * loose, a / 2 * loose)
     growth = np.sqrt(np.hypot(1, (pull / room) ** 2))  # A smooth maximum, so that the fit meets no kink.
     shape = proper + room * (growth - 1)
@@ -83,13 +86,13 @@ def reweigh(nest: Nest, largest_gain: float) -> Reweighed:
             of_total -= weight * (mean_log + np.log(mass / total))
 
         of_proper, by_gain = of_shape / growth**3, of_shape * (pull / room / growth) ** 3
-        by_moments, by_rate = of_proper * (proper == matched), of_proper * (proper == for_rate)
+        by_moments, by_rate = of_proper * (proper == matched), of_proper * (proper == mass) * (mass > matched)
         by_total, of_shift = of_proper - by_moments - by_rate, by_gain * shift * passed**2 / largest_gain
-        of_log_passed = (2 * by_gain * pull - by_rate * (mass - for_rate)) * ~loose
+        of_log_passed = 2 * by_gain * pull * ~loose
         of_power = (of_proper - of_shape) * loose - of_shift
         of_spread = -by_moments * (proper / mass) ** 2
         of_log_mass += by_rate * proper - 2 * of_spread * nest.variance + of_shift * (shift + power)
-        of_log_ratio += (of_shift - by_rate * passed / 2) * ratio * mass
+        of_log_ratio += of_shift * ratio * mass
         of_a = of_a + of_power - by_total / 2 - of_log_passed / a
         of_total += by_total - of_power + of_log_passed / total
         return Nest(of_log_mass / mass, of_spread, of_a, of_total, of_log_ratio)

@@ -48,19 +48,26 @@ Pullback = Callable[[np.ndarray, ItemGradient], np.ndarray]
 
 
 def loose_part(
-    total: np.ndarray, mean: np.ndarray, variance: np.ndarray, measured: np.ndarray, most: float
+    total: np.ndarray,
+    mean: np.ndarray,
+    variance: np.ndarray,
+    measured: np.ndarray,
+    most: float,
+    largest_gain: float,
 ) -> tuple[np.ndarray, Callable[[np.ndarray], tuple[np.ndarray, ...]]]:
     """The shape of the standard Gamma that, with a known part, has the moments of a root's children.
 
-    It is at `most` that share of their `total`. The pullback gives the derivatives in the first three
-    arguments, and in the log of `measured`.
+    It is at `most` that share of their `total`. If the mean is far from the total, the rate has far to move,
+    and the shape is cut so that the move gains about `largest_gain`, as in a nest. The pullback gives the
+    derivatives in the first three arguments, and in the log of `measured`.
     """
-    options = most * total, np.maximum((1 - 1e-12) * mean - KEPT * measured, 0), variance
-    loose = np.minimum(np.minimum(options[0], options[1]), variance)
+    pull = (mean - total) / largest_gain
+    options = most * total - pull * (mean - total) / 2, (1 - 1e-12) * mean - KEPT * measured, variance
+    loose = np.maximum(np.minimum(np.minimum(options[0], options[1]), variance), 0)
 
     def pullback(of_loose: np.ndarray) -> tuple[np.ndarray, ...]:
         of_total, of_mean, of_variance = (of_loose * ((loose == each) & (loose > 0)) for each in options)
-        return most * of_total, of_mean, of_variance, -KEPT * of_mean * measured
+        return (most + pull) * of_total, of_mean - pull * of_total, of_variance, -KEPT * of_mean * measured
 
     return loose, pullback
 
@@ -132,7 +139,7 @@ def _newton_round(forest: Forest, items: Items, log_rates: np.ndarray) -> tuple[
     # A nest's rate should be its parent's plus `(total - a) / mass`. Its mass yields to its parent's rate.
     change, before = np.empty(log_rates.shape), np.exp(log_rates.take(nodes.parent, 1) - log_rates)
     loose, to_moments = loose_part(
-        total, mass, spread, np.exp(log_rates[roots]) * nodes.measured[: forest.n_rows], DAMPED
+        total, mass, spread, np.exp(log_rates[roots]) * nodes.measured[: forest.n_rows], DAMPED, np.inf
     )
     change[roots] = np.log((total - loose) / (mass - loose))
     response, pull, least = np.minimum(sent[2] / sent[1], 1), items.total - items.a, SLOWEST * items.total

@@ -11,6 +11,7 @@ import numpy as np
 from ppl_mixtures.arrays import sum_by_index
 from ppl_mixtures.censoring.forest import Forest, Gaps
 from ppl_mixtures.censoring.gamma import NOTHING, Message, along_nodes
+from ppl_mixtures.censoring.nests import LARGEST_GAIN
 from ppl_mixtures.censoring.rates import loose_part
 from ppl_mixtures.censoring.readings import Gradient, Readings, message, rough_message
 from ppl_mixtures.censoring.total import TotalDensity, TotalNodes, average_total
@@ -88,7 +89,7 @@ def at_roots(
     others = total - sum_by_index(readings.a.take(gaps.reading, 1), gaps.parent, forest.n_rows)
     others = np.maximum(others, 1e-15 * total)
     scaled = np.exp(log_rate) * measured
-    loose, to_moments = loose_part(others, mass, children.variance, scaled, 0.999)
+    loose, to_moments = loose_part(others, mass, children.variance, scaled, 0.999, LARGEST_GAIN)
     prior = Prior(log_rate, others - loose, mass - loose, total - loose)
     quadrature = shared and _shared_nodes(gaps, shared, readings, prior, moments=density is not None)
     log_factor, log_weight, sums, to_readings = quadrature or _own_nodes(gaps, readings, prior)

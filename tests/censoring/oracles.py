@@ -4,7 +4,7 @@ from itertools import product
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import betaln, gammaln, logsumexp
+from scipy.special import betaln, gammaln, log_expit, logsumexp
 from scipy.stats import qmc
 
 from ppl_mixtures import Tree
@@ -106,3 +106,48 @@ def draw_cases(n, trees, *, span=(1, 10), hidden=1.0, lost=0.0, missing=False, t
 
 def errors(cases):
     return np.array([case.ours().log_density.item() - case.exact() for case in cases])
+
+
+def random_tree(random):
+    """4 to 8 leaves, which are joined in twos and threes."""
+    parts = list("abcdefgh"[: random.integers(4, 9)])
+    while len(parts) > 1:
+        random.shuffle(parts)
+        size = random.integers(2, 4)
+        parts = [f"({','.join(parts[:size])})", *parts[size:]]
+    return Tree.from_newick(parts[0] + ";")
+
+
+def errors_of_one_zero(tree, n, span, random, *, own):
+    """The errors against quadrature on rows whose one zero may have dropped out, with a chance up to 0.1.
+
+    The part that is hidden mostly lay above its limit, so both causes are in doubt. Unless the rows are the
+    distributions' `own`, they come from unrelated ones.
+    """
+    layout, size = tree.layout, len(tree.leaves)
+    a, blocks = (
+        np.exp(random.uniform(*np.log(span), (n, len(tree.branches)))),
+        np.eye(layout.n_blocks)[layout.block],
+    )
+    gammas = random.gamma(a if own else np.exp(random.uniform(0, 3, a.shape)))
+    x = np.exp(layout.path_sums(np.log(gammas / (gammas @ blocks)[:, layout.block])))[:, :size]
+    zero = np.eye(size, dtype=bool)[random.integers(size, size=n)]
+    x /= (x * ~zero).sum(1, keepdims=True)
+    limit, lost = (
+        np.minimum(x[zero] * np.exp(random.uniform(-2, 0.5, n)), 0.2),
+        10 ** random.uniform(-5, -1, n),
+    )
+    x[zero] = 0
+    powers = np.c_[a[:, size:], np.zeros(n)] - a @ blocks
+
+    def log_kernel(log_part):
+        masses = layout.masses(x) + np.exp(log_part)[..., None] * layout.masses(1.0 * zero)
+        return a[:, :size][zero] * log_part + (np.log(masses) * powers).sum(-1)
+
+    grid, step = np.linspace(-20, [14], 700, retstep=True)
+    dropped = logsumexp(log_kernel(grid), 0)
+    under = logsumexp(log_kernel(np.log(limit) + log_expit(grid)) + log_expit(-grid), 0)
+    exact = np.logaddexp(np.log(lost) + dropped, np.log1p(-lost) + under) + np.log(step)
+    exact += (np.log(x + zero) * (a[:, :size] - 1)).sum(1) + gammaln(a @ blocks).sum(1) - gammaln(a).sum(1)
+    rows = RowsWithGaps(layout, x, np.where(zero, limit[:, None], 1e-30), None)
+    return rows.score(a, np.c_[zero * lost[:, None], 0 * a[:, size:]]).log_density - exact

@@ -6,7 +6,7 @@ from ppl_mixtures import Tree
 from ppl_mixtures.censoring.by_row import RowsWithGaps
 from ppl_mixtures.censoring.gamma import Message, log_peak, truncated
 from ppl_mixtures.censoring.likelihood import CensoredRows
-from tests.censoring.oracles import FLAT, NESTED, draw_cases, errors
+from tests.censoring.oracles import FLAT, NESTED, draw_cases, errors, errors_of_one_zero, random_tree
 
 
 def test_the_truncated_gamma_and_its_slope_agree_with_scipy():
@@ -35,6 +35,34 @@ def test_nests_are_close_where_the_limits_hide_a_fifth(settings):
     cases = draw_cases(40, NESTED, hidden=0.2, **settings)
     assert sum((case.tree.layout.masses(case.row) == 0).any() for case in cases) >= 5
     assert np.abs(errors(cases)).max() < 0.05
+
+
+@pytest.mark.parametrize("own", [True, False], ids=["own rows", "far rows"])
+def test_doubt_about_a_dropout_under_a_nest_makes_no_spike(own):
+    random = np.random.default_rng(6)
+    found = np.concatenate(
+        [errors_of_one_zero(random_tree(random), 150, (1, 100), random, own=own) for _ in range(20)]
+    )
+    assert np.median(np.abs(found)) < 0.01
+    assert (found > 1).mean() < 0.005
+    assert found.max() < 8
+
+
+def test_far_rows_with_several_zeros_do_not_score_far_too_high():
+    random = np.random.default_rng(7)
+    cases = draw_cases(60, [random_tree(random) for _ in range(20)], hidden=0.2, lost=0.001)
+    assert errors([case._replace(a=100 ** random.random(len(case.a))) for case in cases]).max() < 4
+
+
+@pytest.mark.parametrize("trees", [NESTED[:2], NESTED[2:]], ids=["shallow", "deep"])
+def test_the_gradient_is_that_of_the_value_far_from_the_rows(trees):
+    random = np.random.default_rng(8)
+    for case in draw_cases(40, trees, lost=0.001):
+        a = 300 ** random.random(len(case.a))
+        step = 1e-6 * a * random.normal(size=len(a))
+        below, at, above = (case._replace(a=a + sign * step).ours() for sign in (-1, 0, 1))
+        change = (above.log_density - below.log_density).item() / 2
+        assert at.concentration[0] @ step == pytest.approx(change, rel=1e-3, abs=1e-8)
 
 
 def test_two_hundred_zeros_in_a_row():
