@@ -14,7 +14,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Float, Int, Real
 
 from ppl_mixtures.arrays import AnyArray, namespace
 from ppl_mixtures.blocks.dirichlet import Blocks
@@ -225,7 +225,7 @@ class Laplace:
         return np.array([level, profile, precision, of_values - of_sums @ (1 / children) - size * profile])
 
 
-def _variances(effects: tuple[np.ndarray, ...], freedom: Int[np.ndarray, " effects"]) -> PerEffect:
+def _variances(effects: tuple[np.ndarray, ...], freedom: Real[np.ndarray, " effects"]) -> PerEffect:
     return (np.array([np.vdot(each, each) for each in effects]) + GUESSED_VARIANCES) / (freedom + 1)
 
 

@@ -108,7 +108,7 @@ class Forest(NamedTuple):
         known = sum_by_index(np.where(listed, 0, branch_masses), layout.block, layout.n_blocks)
         fill = np.where(x > 0, x, np.minimum(limits / 2, masses[:, -1:]))
         fields = masses, known, layout.masses(fill)
-        depth = np.append(layout.path_sums(np.ones(len(layout.block)))[n_leaves:], 0)
+        depth = np.append(layout.path_sums(np.ones(len(layout.block)))[n_leaves:], [0])
         row, block, starts = _sorted_by(depth, inner)
         node = np.zeros(inner.shape, int)
         node[row, block] = np.arange(len(row))

@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Float
 from numpyro.distributions import Distribution
 
+from ppl_mixtures.arrays import sum_by_index, trigamma
 from ppl_mixtures.blocks.priors import GammaPrior, SitePrior
 from ppl_mixtures.distributions import DirichletTree
 from ppl_mixtures.families.beta_prime import BetaPrimeTotal
@@ -77,6 +78,11 @@ class Compositions(Family):
     def components(self, parameters: Parameters) -> Distribution:
         return DirichletTree(parameters["concentration"], self.tree)
 
+    def relative_variances(self, parameters: Parameters) -> Float[np.ndarray, "components leaves"] | None:
+        a, layout = parameters["concentration"], self.tree.layout
+        of_nodes = trigamma(sum_by_index(a, layout.block, layout.n_blocks))
+        return layout.path_sums(trigamma(a) - of_nodes[:, layout.block])[:, : layout.n_leaves]
+
     def standardize(self, values: Dense) -> Dense:
         values = np.asarray(values, np.float64)
         return values / (values @ np.ones((values.shape[1], 1)))
@@ -110,6 +116,9 @@ class PositiveVectors(Compositions):
 
     def components(self, parameters: Parameters) -> Distribution:
         return self.total.liouville(parameters, self.tree, self.units)
+
+    def relative_variances(self, parameters: Parameters) -> None:
+        """The total spreads all the columns alike."""
 
     def standardize(self, values: Dense) -> Dense:
         return np.asarray(values, np.float64) / self.units

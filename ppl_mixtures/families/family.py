@@ -136,6 +136,10 @@ class Family(ABC):
         """What it takes to score a typical one of these rows, in measured cells."""
         return values.shape[1]
 
+    def relative_variances(self, parameters: Parameters) -> Float[np.ndarray, "components leaves"] | None:
+        """The variance of each column's log, if a component can be narrow in one column alone."""
+        return None
+
     def resumed(self, parameters: Parameters) -> Parameters:
         """A start for this family, from a fit of the same kind to another table."""
         return parameters

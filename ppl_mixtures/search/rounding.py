@@ -25,14 +25,28 @@ class Grid(NamedTuple):
 
     values: Float[np.ndarray, "rows columns"]
     steps: Float[np.ndarray, " columns"]
+    relative_steps: Float[np.ndarray, "rows columns"]
+    """Each measured cell's step over its value, and 0 for the other cells."""
 
     @classmethod
     def of(
         cls, values: Float[np.ndarray, "rows columns"], weights: Float[np.ndarray, " rows"]
     ) -> Self | None:
         """None if no column is rounded."""
-        steps = rounding_steps(values, weights)
-        return cls(values - values.mean(0, dtype=float), steps) if steps.any() else None
+        if not (steps := rounding_steps(values, weights)).any():
+            return None
+        return cls(values - values.mean(0, dtype=float), steps, steps / np.where(values > 0, values, np.inf))
+
+    def overstatement(
+        self, shares: Float[np.ndarray, "components rows"], variances: Float[np.ndarray, "components columns"]
+    ) -> float:
+        """The nats by which components with these relative variances give rounded cells a chance above 1.
+
+        That chance is about the step times the density, whose peak is `1 / sqrt(2 pi variance)`.
+        """
+        n = shares @ (self.relative_steps > 0)
+        squared_chance = shares @ self.relative_steps**2 / (2 * np.pi * n * variances + 1e-300)
+        return float(np.vdot(n, np.log(np.maximum(squared_chance, 1))) / 2)
 
     def count_artefacts(self, shares: Float[np.ndarray, "components rows"]) -> int:
         """How many components differ from heavier ones only by rounding that some of them are finer than."""

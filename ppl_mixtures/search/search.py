@@ -32,8 +32,8 @@ class Candidate:
     state: State
     length: float
     """The criterion in nats, with no credit for a collapse onto tied rows."""
-    score: float
-    """The length, plus `EVIDENCE` for each component and for a learned tree that is not flat."""
+    n_claims: int
+    """The components, and one more for a learned tree that is not flat."""
     history: Sequence[float]
     """The objective along the run that led here."""
     grid: Grid | None
@@ -45,6 +45,14 @@ class Candidate:
     @property
     def size(self) -> int:
         return len(self.parameters["weights"])
+
+    @cached_property
+    def score(self) -> float:
+        """The length, plus `EVIDENCE` for each claim, with no credit for being finer than the rounding."""
+        score = self.length + EVIDENCE * self.n_claims
+        if self.grid is None or (variances := self.rows.family.relative_variances(self.parameters)) is None:
+            return score
+        return score + self.grid.overstatement(self.responsibilities * self.rows.weights, variances)
 
     @cached_property
     def responsibilities(self) -> Responsibilities:
@@ -146,7 +154,7 @@ class Search:
         family = rows.family
         length = self.criterion(family, state, self.learned) + family.collapse_gain(*state[:2])
         n_claims = len(state.sums["n"]) + (self.learned.tree and bool(family.tree.nests))
-        return Candidate(rows, state, length, length + EVIDENCE * n_claims, history, self.grid)
+        return Candidate(rows, state, length, n_claims, history, self.grid)
 
     def note(self, move: str, components: tuple[int, ...], fit: Candidate, accepted: bool = True) -> bool:
         """Records a move, and hands back its verdict."""

@@ -157,7 +157,7 @@ def test_the_olive_oils_are_used_whole():
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 def test_a_raw_table_of_code_metrics_ends_in_a_finite_fit(real_table):
     x = real_table("nasa_cm1")
-    fit = IBL(max_components=3, random_state=0).fit(x)
+    fit = IBL("density", max_components=3, random_state=0).fit(x)
     assert_finite(fit, x)
     assert fit.n_components_ == 3
 
@@ -172,6 +172,7 @@ def test_coarse_rounding_makes_no_clusters(a, n_rows, method):
     assert ND(method=method, random_state=0).fit(np.vstack([one, other])).n_components_ == 2
 
 
+@pytest.mark.filterwarnings("ignore:The fit did not converge")  # Only the prior bounds a collapse.
 @pytest.mark.parametrize(
     ("estimator", "widen"),
     [

@@ -4,6 +4,7 @@ import pytest
 from scipy import special
 
 import ppl_mixtures as ppm
+from ppl_mixtures.censoring.limits import Limits
 from ppl_mixtures.families import Censored, Compositions, PositiveVectors
 from ppl_mixtures.fitting import rows as rows_module
 from ppl_mixtures.fitting.e_step import e_step, responsibilities
@@ -26,7 +27,7 @@ def problem(seed, positive, n_parts=6, zeros=False, n_rows=300):
     if positive:
         parameters |= dict(zip(("alpha", "beta", "scale"), truth.totals.T, strict=True))
         family = PositiveVectors(truth.tree, family.priors, prior=ppm.Prior(), units=np.ones(n_parts))
-    rows = Rows(Censored(family.with_default_priors(x, np.ones(len(x))), limits, zeros), x)
+    rows = Rows(Censored(family.with_default_priors(x, np.ones(len(x))), Limits(limits, (x == 0).any(0))), x)
     if zeros:
         parameters["lost"] = from_responsibilities(rows, np.ones((3, len(x))))["lost"]
     return truth, rows, parameters
@@ -61,14 +62,16 @@ def test_gradient_is_that_of_the_objective(positive, zeros):
         assert (ahead - behind) / 2 == pytest.approx(slope @ step, rel=1e-4)
 
 
-def test_sums_do_not_depend_on_the_chunks(monkeypatch):
-    _, rows, parameters = problem(0, False, zeros=True, n_rows=1500)
+@pytest.mark.parametrize(("zeros", "error"), [(False, 1e-12), (True, 1e-7)])
+def test_sums_do_not_depend_on_the_chunks(monkeypatch, zeros, error):
+    """The rows of a chunk share their quadrature nodes, so with zeros they agree only to its error."""
+    _, rows, parameters = problem(0, False, zeros=zeros, n_rows=1500)
     whole = e_step(rows, parameters)
     monkeypatch.setattr(chunks, "CHUNK_CELLS", 1000)
     monkeypatch.setattr(rows_module, "CACHE_CELLS", 0)
     streamed = e_step(Rows(rows.family, rows.values), parameters)
-    assert streamed.log_likelihood == pytest.approx(whole.log_likelihood, rel=1e-12)
-    np.testing.assert_allclose(streamed.sums["log_shares"], whole.sums["log_shares"], rtol=1e-10)
+    assert streamed.log_likelihood == pytest.approx(whole.log_likelihood, rel=error)
+    np.testing.assert_allclose(streamed.sums["log_shares"], whole.sums["log_shares"], rtol=100 * error)
 
 
 @pytest.mark.parametrize("positive", [False, True])

@@ -124,6 +124,7 @@ def test_netcdf_round_trip(plain, tmp_path):
         assert loaded["sample_stats"].attrs["k_hat"] == plain[2]["sample_stats"].attrs["k_hat"]
 
 
+@pytest.mark.filterwarnings("ignore:Dataset.to_array is deprecated")  # ArviZ calls it, under a newer xarray.
 @pytest.mark.parametrize("plot", ["plot_trace", "plot_forest", "plot_ppc_dist"])
 def test_plots(plain, plot):
     plots = pytest.importorskip("arviz", minversion="1.0")

@@ -94,6 +94,9 @@ class Censored(Family):
     def row_cost(self, values: Cells) -> float:
         return values.shape[1] + GAP_COST * (~(values[:: len(values) // 1000 + 1] > 0)).sum(1).mean()
 
+    def relative_variances(self, parameters: Parameters) -> np.ndarray | None:
+        return self.base.relative_variances(parameters)
+
     def resumed(self, parameters: Parameters) -> Parameters:
         """The last table may have had its zeros in other columns, or none."""
         start = {site: value for site, value in parameters.items() if site != "lost"}
