@@ -12,10 +12,14 @@ if TYPE_CHECKING:
 def load_olive_oil() -> "Bunch":
     """The percentages of 8 fatty acids in 572 Italian olive oils (Forina et al., 1983).
 
-    Returns:
-        A Bunch with `data` (a DataFrame of the acids), the known labels `region` and `area` (Series),
+    Returns
+    -------
+    Bunch
+        It has `data` (a DataFrame of the acids), the known labels `region` and `area` (Series),
         `tree` (the acids grouped by saturation, with its leaves in the order of the columns) and `DESCR`.
 
+    Examples
+    --------
     >>> oils = load_olive_oil()
     >>> oils.data.shape, oils.tree.nests
     ((572, 8), ('saturated', 'monounsaturated', 'polyunsaturated'))

@@ -182,7 +182,7 @@ class BaseMixture(FittedMixture, DensityMixin, BaseEstimator, ABC):
             random = check_random_state(int(table.sharding.gather(random.randint(2**31))[0]))
         # Trees are proposed on completed rows, which say little if most of their cells are made up.
         n_leaves = len(family.tree.leaves)
-        is_measured = family.is_discrete or 2 * (n_zeros + n_missing) < n_rows * n_leaves
+        is_measured = family.is_discrete or bool(2 * (n_zeros + n_missing) < n_rows * n_leaves)
         learned = Learned(is_word(self.tree, "learn") and n_leaves > 2 and is_measured, self._learns_units)
         with (
             Progress(self.progress) as progress,

@@ -20,7 +20,8 @@ FEW_CHUNKS = 3
 FEW_CELLS = 20_000
 """A table so small has one chunk, and products that BLAS does not spread over threads."""
 
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 _n_workers = ContextVar("n_workers", default=1)
 _blas_is_held = threading.Lock()

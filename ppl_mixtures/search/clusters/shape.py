@@ -28,7 +28,7 @@ def single_saving(fit: Candidate, components: tuple[int, ...]) -> float:
     held = held[:: max(1, len(held) // JUDGED_ROWS)]
     weights = n * weights[held] / weights[held].sum()
     own = take(fit.parameters, np.array(components))
-    responsibilities = fit.responsibilities[np.ix_(components, held)]
+    responsibilities = fit.responsibilities[np.ix_(np.array(components), held)]
     family, x = _drawn_rows(
         fit.rows.family, own, fit.rows.values[held], responsibilities / responsibilities.sum(0)
     )
