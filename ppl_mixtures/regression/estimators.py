@@ -186,6 +186,8 @@ class InvertedBetaLiouvilleRegression(ContinuousRegression):
         One for each column, so that `Y / units` follows the plain distribution. Give them if the columns are
         not measured alike; a mixture's `units_` will do.
 
+    Notes
+    -----
     The other parameters are those of `NestedDirichletRegression`.
     """
 
