@@ -130,7 +130,7 @@ class LiouvilleLikelihood:
     def __init__(self, direction: TreeLikelihood) -> None:
         self.direction, self.blocks, self.statistics = direction, direction.blocks, direction.statistics
         self.log_totals = self.statistics["log_total"]
-        self.piece_of_mean = np.append(direction.piece_of_mean, self.blocks.size)
+        self.piece_of_mean = np.append(direction.piece_of_mean, [self.blocks.size])
         self.piece_of_shape = np.append(direction.piece_of_shape, [self.blocks.size] * 2)
 
     def log_density(self, at: Predictors) -> PerPiece:

@@ -58,7 +58,7 @@ class Objective:
         """The node of each mean predictor."""
         if not self.has_total:
             return self.blocks
-        return Blocks(np.append(self.blocks.of_entry, self.blocks.size), self.blocks.size + 1)
+        return Blocks(np.append(self.blocks.of_entry, [self.blocks.size]), self.blocks.size + 1)
 
     @cached_property
     def pieces(self) -> Blocks:

@@ -32,7 +32,9 @@ def test_a_memory_map_is_streamed(tmp_path, monkeypatch):
     np.testing.assert_allclose(fit.concentration_, expected.concentration_, rtol=1e-4)
 
 
-def test_an_interrupt_stops_a_pass_and_restores_the_threads(monkeypatch):
+def test_an_interrupt_stops_a_pass_and_restores_the_threads(monkeypatch, request):
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores the signal.
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, handler))
     x, calls = np.random.default_rng(0).dirichlet([3, 4, 5], 400_000), itertools.count()
     before, chunk_sums = threadpool_info(), e_step._chunk_sums
 
