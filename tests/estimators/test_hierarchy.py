@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import integrate, stats
-from scipy.cluster.hierarchy import fcluster, is_valid_linkage
+from scipy.cluster.hierarchy import cut_tree, is_valid_linkage
 from sklearn.exceptions import NotFittedError
 from sklearn.metrics import adjusted_rand_score
 
@@ -58,7 +58,7 @@ def test_cuts_are_scipys(fit, method):
     assert is_valid_linkage(merges)
     for n_clusters, height in zip((3, 2, 1), merges[:, 2], strict=True):
         ours = fit.component_clusters(n_clusters, method=method)
-        assert adjusted_rand_score(ours, fcluster(merges, n_clusters, "maxclust")) == 1
+        assert adjusted_rand_score(ours, cut_tree(merges, n_clusters).ravel()) == 1
         np.testing.assert_array_equal(fit.component_clusters(height=height, method=method), ours)
 
 

@@ -150,7 +150,7 @@ def test_an_extreme_outlier_leaves_the_clusters_standing(table, fit, estimator, 
 def test_the_olive_oils_are_used_whole():
     oils = ppm.datasets.load_olive_oil()
     fit = ND(9, tree=oils.tree, random_state=0).fit(oils.data)
-    assert fit.n_zeros_ == (oils.data == 0).sum(axis=None) > 0
+    assert fit.n_zeros_ == (oils.data.to_numpy() == 0).sum() > 0
     assert adjusted_rand_score(oils.area, fit.predict(oils.data)) > 0.7
 
 

@@ -57,7 +57,8 @@ def test_vectors_with_units():
 
 
 def test_counts_with_their_own_totals():
-    expected = mixed([stats.dirichlet_multinomial.logpmf(COUNTS, a, COUNTS.sum(1)) for a in A])
+    expected, some = np.zeros(len(COUNTS)), COUNTS[COUNTS.any(1)]  # An empty row is certain, given its total.
+    expected[COUNTS.any(1)] = mixed([stats.dirichlet_multinomial.logpmf(some, a, some.sum(1)) for a in A])
     np.testing.assert_allclose(
         log_probs(dirichlet_tree_multinomial_mixture, SITES, COUNTS)["x"], expected, atol=1e-8
     )
