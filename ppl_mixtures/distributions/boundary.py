@@ -20,5 +20,5 @@ def votes(a: Float[Array, "*#shape"], neutral: Float[Array, "*#shape"]) -> Float
 
 
 def verdict(total_votes: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
-    """What to add to the log density. If zeros pull both ways, or the sum is NaN, that is -inf."""
-    return jnp.where(total_votes == 0, total_votes, jnp.where(total_votes < 0, jnp.inf, -jnp.inf))
+    """What to add to the log density. That is 0 without votes, and -inf if zeros pull both ways."""
+    return -total_votes / (total_votes == 0)

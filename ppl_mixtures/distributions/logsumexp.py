@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 _FEW = 16
-"""Up to so many components, XLA combines them faster one by one than by a reduction."""
+"""Up to so many components, XLA adds them faster one by one than by a reduction."""
 
 
 @jax.custom_jvp
@@ -21,8 +21,7 @@ def weighted_logsumexp(
 @weighted_logsumexp.defjvp
 def _jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
     result, terms, total = _result_and_terms(*primals)
-    by_weights = jnp.einsum("...k,k...->...", tangents[0], terms, precision="highest")
-    return result, (by_weights + (terms * _components_first(tangents[1], terms.ndim)).sum(0)) / total
+    return result, (terms * _components_first(tangents[0] + tangents[1], terms.ndim)).sum(0) / total
 
 
 def _components_first(array: Array, ndim: int) -> Array:
@@ -33,8 +32,7 @@ def _result_and_terms(log_weights: Array, logs: Array) -> tuple[Array, Array, Ar
     """Huge numbers stand in for infinities along the way, so that none is subtracted from another."""
     huge, ndim = jnp.finfo(logs.dtype).max / 4, max(log_weights.ndim, logs.ndim)
     joint = jnp.clip(_components_first(logs, ndim), -huge, huge) + _components_first(log_weights, ndim)
-    few = len(joint) <= _FEW
-    top = jax.lax.stop_gradient(reduce(jnp.maximum, joint) if few else joint.max(0))
+    top = jax.lax.stop_gradient(joint.max(0))
     terms = jnp.exp(joint - top)
-    total = reduce(jnp.add, terms) if few else terms.sum(0)
-    return jnp.where(abs(top) >= huge, top * jnp.inf, top + jnp.log(total)), terms, total
+    total = reduce(jnp.add, terms) if len(terms) <= _FEW else terms.sum(0)
+    return jnp.where(abs(top) >= huge, top * jnp.inf, top) + jnp.log(total), terms, total

@@ -208,18 +208,15 @@ def _check_components(components: Distribution, size: int) -> None:
         )
 
 
-def _log_weights(weights: Array) -> Array:
-    return safe_log(weights) - jnp.log(weights.sum(-1, keepdims=True))
-
-
 @jax.jit
 def _joint(weights: Array, densities: Array) -> Array:
-    return jnp.where(weights == 0, -jnp.inf, _log_weights(weights) + densities)
+    log_weights = safe_log(weights) - jnp.log(weights.sum(-1, keepdims=True))
+    return jnp.where(weights == 0, -jnp.inf, log_weights + densities)
 
 
 @jax.jit
 def _marginal(weights: Array, densities: Array) -> Array:
-    return weighted_logsumexp(_log_weights(weights), densities)
+    return weighted_logsumexp(safe_log(weights), densities) - jnp.log(weights.sum(-1))
 
 
 @promote_batch_shape.register

@@ -4,10 +4,13 @@ Let `b` be each branch's share of its parent's mass, `a` its concentration and `
 textbook form, `(a - n) . log(b) - log_normalizer`, subtracts large terms when `a` is large. Here the shares
 are measured from a center `c` near them, which keeps the terms, and so their rounding errors, small:
 
-    log p(b) = log p(c) + (a - n) . log(b / c)
+    log p(b) = log p(c) + (a - n) . (log(b / c) - excess)
 
-That holds for any `c`, so the center is a constant to every derivative. One distribution's center is its
-mean. In a table, where every row meets every component of a mixture, a row's center is the nearest
+The excess is the sum of `b - c` over a branch and its siblings. On paper it is zero, and in floating point it
+cancels the part of the shares' rounding error that grows in step with `a`.
+
+The formula holds for any `c`, so the center is a constant to every derivative. One distribution's center is
+its mean. In a table, where every row meets every component of a mixture, a row's center is the nearest
 component's mean, and the sums are one matrix product. A table has the components on its first axis, because
 XLA is faster that way.
 
@@ -17,6 +20,7 @@ same formula with one center for all rows, and without the corrections for round
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Literal
@@ -108,9 +112,10 @@ class _Density(ABC):
         value = cond(stands, lambda: attempt, lambda: self.general(fixed_a, fixed_x))
 
         # An infinite attempt would spoil a gradient, so for one the rows are looked over first.
-        # XLA's `min` is slow in some versions and drops NaN in others, but this sum is finite only inside.
-        totals = 0 if self.total == "one" else self.tree.layout.masses(fixed_x)[..., -1:]
-        interior = jnp.isfinite(jax.lax.rsqrt(fixed_x - jnp.finfo(x.dtype).tiny * abs(totals)).sum(-1)).all()
+        # No share of parts within these bounds underflows. XLA compares them faster along one axis.
+        limits, parts = jnp.finfo(x.dtype), fixed_x.ravel()
+        low, high = (limits.tiny**0.4, limits.max**0.4) if self.total == "any" else (0, 2)
+        interior = ((parts > low) & (parts < high)).all()
         return unless_differentiated(
             value, cond(everywhere(moderate & interior), self.shortcut, self.general, a, x)
         )
@@ -129,15 +134,19 @@ class _Density(ABC):
 
     def shares(self, x: Leaves, closed: bool) -> Branches:
         """`b`. If `closed` rows are not nested, they are their own shares."""
-        if closed and not self.tree.nests:
-            return x
         masses = self.tree.layout.masses(x)
-        return join(x, masses[..., :-1]) * self.blocks.spread(1 / abs(masses))
+        if self.tree.nests:
+            return join(x, masses[..., :-1]) / self.blocks.spread(abs(masses))
+        return x if closed else x * (1 / abs(masses))
 
-    def log_ratios(self, x: Leaves, center: Branches) -> Branches:
-        """`log(b / center)`, with the corrections for rounding."""
-        log_b = log_shares_of(self.tree.layout, x) if self.total == "any" else None
-        return _exact_log_ratios(self.blocks, self.shares(x, self.total != "any"), center, log_b)
+    def scaled_shares(self, x: Leaves) -> tuple[Branches, Branches | float]:
+        """`b` as `shares * exp(log_scale)`, whose scale is 1 unless `b` would underflow."""
+        if self.total != "any":
+            return self.shares(x, closed=True), 0.0
+        masses, tiny = self.tree.layout.masses(x), jnp.finfo(x.dtype).tiny
+        own, parent = join(x, masses[..., :-1]), self.blocks.spread(abs(masses))
+        small = own < tiny * parent
+        return jnp.where(small, own / tiny, own) / parent, small.astype(x.dtype) * math.log(tiny)
 
     def votes(self, a: Branches) -> Branches:
         """A leaf's power in the density is `a - 1`, and a nest's is `a` less its children's total."""
@@ -148,11 +157,13 @@ class _Density(ABC):
     def zeros(self, x: Leaves) -> Branches:
         return boundary.zeros_among(self.tree.layout.branch_sums(x) if self.tree.nests else x)
 
+    def at_mean(self, a: Branches) -> Scalars:
+        log_jacobian = (self.leaves_under(a) * jnp.log(self.mean(a))).sum(-1)
+        return _log_density_at_fixed_mean(self.tree, a) - log_jacobian
+
     def from_mean(self, a: Branches, log_ratios: Branches) -> Scalars:
         """The log density at the shares `b` for which `log(b / mean)` is given."""
-        n = self.leaves_under(a)
-        at_mean = _log_density_at_fixed_mean(self.tree, a) - (n * jnp.log(self.mean(a))).sum(-1)
-        return at_mean + ((a - n) * log_ratios).sum(-1)
+        return self.at_mean(a) + ((a - self.leaves_under(a)) * log_ratios).sum(-1)
 
     def plain_log_ratios(self, x: Leaves, center: Branches) -> Branches:
         """`log(b / center)` without corrections. It is not finite where a part is not positive."""
@@ -175,14 +186,47 @@ class _Elementwise(_Density):
     @_compiled
     def general(self, a: Branches, x: Leaves) -> Scalars:
         fixed = stop_gradient(x)
-        value = self.from_mean(a, _following(self.tree, self.log_ratios(fixed, self.mean(a)), x))
-        return value + boundary.verdict((self.votes(a) * self.zeros(fixed)).sum(-1))
+        shares, log_scale = self.scaled_shares(fixed)
+        is_zero = self.zeros(fixed) == 1
+        value = self.at_shares(a, shares, log_scale, is_zero, lambda logs: _following(self.tree, logs, x))
+        if self.total == "nearly one" and not self.tree.nests:
+            # These rows are not divided by their totals, and the excess stands in only to first order.
+            value += a.sum(-1) * _finite(fixed.sum(-1) - 1) ** 2 / 2
+        return value
 
     def from_log(self, a: Branches, log_b: Branches) -> Scalars:
         fixed = stop_gradient(log_b)
-        logs = _exact_log_ratios(self.blocks, jnp.exp(fixed), self.mean(a), fixed)
-        value = self.from_mean(a, with_gradient_of(logs, _finite(log_b)))
-        return value + boundary.verdict((self.votes(a) * (fixed == -jnp.inf)).sum(-1))
+        log_scale = jnp.where(fixed < math.log(2 * jnp.finfo(a.dtype).tiny), _finite(fixed), 0)
+        follow = partial(with_gradient_of, stand_in=_finite(log_b))
+        return self.at_shares(a, jnp.exp(fixed - log_scale), log_scale, fixed == -jnp.inf, follow)
+
+    def at_shares(
+        self,
+        a: Branches,
+        shares: Branches,
+        log_scale: Branches | float,
+        is_zero: Bool[Array, "... branches"],
+        follow: Callable[[Branches], Branches],
+    ) -> Scalars:
+        """The log density at constant `shares * exp(log_scale)`. `follow` gives their logs a gradient.
+
+        The logs and the excess come from the same rounded ratios, and their errors cancel term by term.
+        """
+        powers, mean = a - self.leaves_under(a), self.mean(a)
+        ratios = shares * (1 / mean)
+        inside = (ratios > 0) & (ratios < jnp.inf)
+        logs = follow(jnp.where(inside, jnp.log(ratios) + log_scale, 0))
+        totals = self.blocks.total(stop_gradient(a)) - self.blocks.total(self.leaves_under(a)).astype(a.dtype)
+        slopes = self.blocks.spread(totals) * mean
+        # `abs` makes the compiler round the ratio, which a fused multiply-add would skip.
+        shortfall = jnp.where(log_scale < 0, 1, 1 - abs(ratios))
+        edges = jnp.where(is_zero, slopes + boundary.verdict(self.votes(a)), -jnp.inf)
+        rest = jnp.where(inside, slopes * shortfall, edges)
+        value = _sum(powers * logs + rest)
+        # The gradient needs the excess too, though only where the total power is large.
+        excess = _finite(_block_sums(self.blocks, rest) / -jnp.maximum(totals, 1))
+        value = with_gradient_of(stop_gradient(value), _sum(powers * (logs - self.blocks.spread(excess))))
+        return self.at_mean(a) + jnp.where(jnp.isnan(value), -jnp.inf, value)  # Zeros may pull both ways.
 
 
 class _Table(_Density):
@@ -210,15 +254,17 @@ class _Table(_Density):
         weights = self.blocks.spread(self.blocks.total(usable) / usable.sum(-1, keepdims=True)) / means
 
         def measure(x: Leaves) -> tuple[Array, ...]:
-            nearest = _products(weights, _finite(self.shares(x, self.total != "any") ** 2)).argmin(0)
+            shares, log_scale = self.scaled_shares(x)
+            nearest = _products(weights, _finite(shares**2) * (log_scale == 0)).argmin(0)
             center = _einsum("...k,...ke->...e", jax.nn.one_hot(nearest, n_components, dtype=a.dtype), means)
             decided = jnp.nan_to_num(jnp.sign(_products(votes, self.zeros(x))), nan=1).astype(np.int8)
-            return nearest, self.log_ratios(x, center), jnp.moveaxis(decided, 0, -1)
+            logs = _exact_log_ratios(self.blocks, shares, center, log_scale)
+            return nearest, logs, jnp.moveaxis(decided, 0, -1)
 
         chunk = math.ceil(_CHUNK_CELLS / max(math.prod(x.shape[1:-1]) * a.shape[-1], 1))
         own_rows = x.ndim >= a.ndim
         nearest, logs, decided = in_chunks(measure, stop_gradient(x), chunk if own_rows else len(x))
-        between = _exact_log_ratios(self.blocks, means[..., None, :, :], means[..., None, :], None)
+        between = _exact_log_ratios(self.blocks, means[..., None, :, :], means[..., None, :])
         value = _column(self.from_mean(a[..., None, :], between), nearest)
         value += _products(a - self.leaves_under(a), _following(self.tree, logs, x))
         return value + boundary.verdict(jnp.moveaxis(decided, -1, 0).astype(a.dtype))
@@ -245,30 +291,39 @@ def _rounds_little(sizes: Branches, most: int | None) -> Bool[Array, ""]:
     return (sizes.sum(-1) < allowed).all()
 
 
+def _sum(terms: Branches) -> Scalars:
+    """The sum over the last axis. XLA adds up a few terms faster by a product."""
+    if terms.shape[-1] > 16:
+        return terms.sum(-1)
+    return _einsum("...e,e->...", terms, np.ones(terms.shape[-1], terms.dtype))
+
+
 def _finite(values: Array) -> Array:
     return jnp.where(jnp.isfinite(values), values, 0)
 
 
 def _block_sums(blocks: Blocks, rows: Branches) -> Float[Array, "... blocks"]:
     """For a small tree a product is faster than scattering, and it lets rows be split among devices."""
-    if not 1 < blocks.size <= 128:
+    if blocks.size == 1:
+        return _sum(rows)[..., None]
+    if blocks.size > 128:
         return blocks.total(rows)
     return _einsum("...e,es->...s", _finite(rows), np.eye(blocks.size, dtype=rows.dtype)[blocks.of_entry])
 
 
-def _exact_log_ratios(blocks: Blocks, b: Branches, center: Branches, log_b: Branches | None) -> Branches:
+def _exact_log_ratios(
+    blocks: Blocks, shares: Branches, center: Branches, log_scale: Branches | float = 0.0
+) -> Branches:
     """`log(b / center)`, with an error in step with its size. What would not be finite is 0.
 
     Near the center `b - center` is exact. It shows how the ratio was rounded, and by how much the rounded
-    shares miss a sum of 1. `log_b` is needed only if the shares can underflow.
+    shares miss a sum of 1. `shares` and `log_scale` are those of `scaled_shares`.
     """
     # Each `minimum` also makes the compiler round its argument, which a fused multiply-add would skip.
-    b, tiny = jnp.minimum(b, 2), jnp.finfo(b.dtype).tiny
-    ratio = (b if log_b is None else jnp.maximum(b, tiny)) / center
-    logs = jnp.log(ratio) + (jnp.minimum((b - center) / center, 1) - (jnp.minimum(ratio, 2) - 1))
-    if log_b is not None:
-        logs += jnp.minimum(log_b - math.log(tiny), 0)
-    excess = _block_sums(blocks, b + -center)  # If this were `b - center` again, XLA would store that array.
+    b = jnp.minimum(shares, 2)
+    ratio = b / center
+    logs = jnp.log(ratio) + log_scale + (jnp.minimum((b - center) / center, 1) - (jnp.minimum(ratio, 2) - 1))
+    excess = _block_sums(blocks, b * (log_scale == 0) + -center)  # XLA would store a second `b - center`.
     return _finite(logs) - blocks.spread(_finite(excess * (1 - excess / 2)))
 
 
