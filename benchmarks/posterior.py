@@ -14,6 +14,7 @@ from collections import Counter
 from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
+from unittest import mock
 
 import arviz_stats
 import jax
@@ -30,6 +31,7 @@ from scipy.optimize import linear_sum_assignment
 
 import ppl_mixtures as ppm
 from benchmarks.report import print_table
+from ppl_mixtures.posterior import hamiltonian
 
 EIGHT = ppm.Tree.from_newick("(((x1,x2)A,x3,x4)L,((x5,x6)B,(x7,x8)C)R);")
 THIRTY_TWO = ppm.Tree.from_nested(np.array([f"x{i + 1}" for i in range(32)]).reshape(2, 4, 4).tolist())
@@ -37,6 +39,8 @@ WEIGHTS = np.array([0.5, 0.3, 0.2])
 
 SITES = ("weights", "concentration", "alpha", "beta", "scale")
 POSTERIOR_ONLY = {"log_likelihood": False, "predictive_draws": 0}
+TUNING = 12
+"""The transitions in which NUTS finds its step size on a wide table."""
 
 
 class Case(NamedTuple):
@@ -225,26 +229,48 @@ def widths(name, n_draws):
     yield {"sd over NUTS's": f"{ratios.min():.2f} to {ratios.max():.2f}", **race(ours, theirs)}
 
 
-def wide(name, n_draws):
-    """A default `to_arviz` against one chain of NumPyro's NUTS on the package's model, started at the fit.
+def tuned_nuts_transition(fit, X, draws, n_timed):
+    """The seconds and gradients that a transition of NUTS takes on the package's model, once it is tuned.
 
-    One chain that never leaves a mode overrates its own ESS, so the comparison favours NUTS.
+    It starts at one of our draws and takes its diagonal mass matrix from them, so only the step size adapts.
+    """
+    with jax.enable_x64(True):
+        sticks = dist.biject_to(dist.constraints.simplex).inv(draws["weights"])
+        kernel = NUTS(
+            ppm.models.dirichlet_tree_multinomial_mixture,
+            step_size=0.1,
+            inverse_mass_matrix=np.r_[np.log(draws["concentration"]).var(0).ravel(), sticks.var(0)],
+            adapt_mass_matrix=False,
+            init_strategy=init_to_value(values={site: values[-1] for site, values in draws.items()}),
+        )
+        arguments = fit.model_arguments()
+        state = kernel.init(jax.random.key(0), TUNING, model_args=(X,), model_kwargs=arguments)
+        move, laps = jax.jit(lambda state: kernel.sample(state, (X,), arguments)), []
+        for _ in range(TUNING + n_timed):
+            start = time.perf_counter()
+            state = jax.block_until_ready(move(state))
+            laps.append((time.perf_counter() - start, state.num_steps))
+    return np.mean(laps[TUNING:], 0)
+
+
+def wide(name, n_timed):
+    """A default `to_arviz` against the best that 500 warm-up transitions and 1,000 draws of NUTS could do.
+
+    That run would take too long, so a few tuned transitions stand for all of them. NUTS is not charged for
+    compiling, and all its draws count as effective, although it does not move between the modes. Our chains
+    stop after 1,000 transitions, which is half their usual limit, and warn if they have not mixed by then.
     """
     fit, X = real_fit(name)
-
-    def nuts():
-        with jax.enable_x64(True):
-            kernel = NUTS(ppm.models.dirichlet_tree_multinomial_mixture, init_strategy=fit.init_strategy())
-            chain = MCMC(kernel, num_warmup=n_draws, num_samples=n_draws, progress_bar=False)
-            chain.run(jax.random.key(0), X, **fit.model_arguments())
-            return from_dict({"posterior": jax.device_get(chain.get_samples(group_by_chain=True))})
-
-    ours = timed(lambda: fit.to_arviz(X))
-    found = ours[0]["sample_stats"].attrs
+    with mock.patch.object(hamiltonian, "LONGEST_CHAIN", 1000):
+        result, seconds = timed(lambda: fit.to_arviz(X, random_state=0))
+    transition, n_gradients = tuned_nuts_transition(fit, X, columns(result), n_timed)
+    ess = smallest_ess(result)
     yield {
-        "R-hat": f"{found['largest_r_hat']:.3f}",
-        "divergences": found["divergences"],
-        **race(ours, timed(nuts)),
+        "R-hat": f"{result['sample_stats'].attrs['largest_r_hat']:.3f}",
+        "smallest ESS": f"{ess:,.0f}",
+        "seconds": f"{seconds:.1f}",
+        "NUTS's transition: seconds, gradients": f"{transition:.2f}, {n_gradients:.0f}",
+        "ESS a second over NUTS's, at least": f"{ess / seconds / (1000 / (1500 * transition)):.1f}",
     }
 
 
@@ -336,7 +362,7 @@ def false_alarms(name, repeats):
 
 STUDIES = {
     "widths": (widths, 1000, ["tree", "32 leaves"]),
-    "wide": (wide, 150, ["twins"]),
+    "wide": (wide, 5, ["twins", "throat"]),
     "zeros": (zeros, 2000, ["flat"]),
     "coverage": (coverage, 100, ["tree", "liouville", "small", "zeros"]),
     "false_alarms": (false_alarms, 10, ["tree", "liouville", "32 leaves", "small", "overlapping"]),

@@ -5,10 +5,10 @@ from typing import ClassVar, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 from numpyro.distributions import constraints
 
-from ppl_mixtures.arrays import AnyArray, is_traced
+from ppl_mixtures.arrays import AnyArray, is_traced, max_by_index
 from ppl_mixtures.blocks import centered
 from ppl_mixtures.blocks.sampling import sample_multinomial
 from ppl_mixtures.distributions.base import TreeDistribution, compiled_sampler, positive_vector
@@ -22,7 +22,8 @@ from ppl_mixtures.distributions.parameters import (
     as_tree,
     require,
 )
-from ppl_mixtures.trees import Tree
+from ppl_mixtures.distributions.tree_density import blocks_of
+from ppl_mixtures.trees import Layout, Tree
 
 
 class DirichletTreeMultinomial(TreeDistribution):
@@ -208,3 +209,19 @@ class DirichletTreeMultinomial(TreeDistribution):
         n, mean = self.total_count[..., None, None], self.prior.mean
         between = n * ((n - 1) * self.prior.covariance_matrix - mean[..., None] * mean[..., None, :])
         return jnp.where(jnp.eye(mean.shape[-1], dtype=bool), self.variance[..., None], between)
+
+
+def draw_counts(
+    layout: Layout,
+    a: Float[np.ndarray, "rows branches"],
+    totals: Int[np.ndarray, " rows"],
+    random: np.random.Generator,
+) -> Int[np.ndarray, "rows leaves"]:
+    """One draw for each row's concentrations and total. NumPy is done long before JAX has compiled this."""
+    blocks = blocks_of(layout)
+    # Logs keep the gamma variables of small concentrations from underflowing.
+    logs = np.log(random.standard_gamma(a + 1)) - random.standard_exponential(a.shape) / a
+    logs -= blocks.spread(max_by_index(logs, blocks.of_entry, blocks.size))
+    logs -= blocks.spread(np.log(blocks.total(np.exp(logs))))
+    shares = np.exp(layout.path_sums(logs)[:, : layout.n_leaves])
+    return random.multinomial(totals, shares / shares.sum(1, keepdims=True))

@@ -8,6 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ppl_mixtures.distributions import Mixture
+from ppl_mixtures.distributions.multinomial import draw_counts
+from ppl_mixtures.families.counts import Counts
 from ppl_mixtures.families.factor import take
 from ppl_mixtures.families.reparameterization import Sites
 from ppl_mixtures.posterior.mixture import CONDITIONS, Draws, MixturePosterior
@@ -76,7 +78,13 @@ def to_datatree(
 
 def _predict(posterior: MixturePosterior, sites: Sites, random: np.random.Generator) -> np.ndarray:
     """One simulated table for each draw."""
-    rows = posterior.rows
+    rows, steps = posterior.rows, posterior.track(range(len(sites["weights"])), "Simulating tables")
+    if isinstance(rows.family, Counts):
+        layout, totals, tables = rows.family.tree.layout, rows.values.sum(1).astype(np.int64), []
+        for i in steps:
+            a = random.choice(sites["concentration"][i], len(rows), p=sites["weights"][i])
+            tables.append(draw_counts(layout, a, totals, random))
+        return np.array(tables)
 
     @jax.jit
     def simulate(draw: Sites, seed: int) -> jax.Array:
@@ -84,5 +92,4 @@ def _predict(posterior: MixturePosterior, sites: Sites, random: np.random.Genera
         return Mixture(draw["weights"], components).expand((len(rows),)).sample(jax.random.key(seed))
 
     with jax.enable_x64(True):
-        steps = posterior.track(range(len(sites["weights"])), "Simulating tables")
         return np.array([simulate(take(sites, i), random.integers(2**31)) for i in steps])

@@ -13,6 +13,7 @@ from numpyro.infer import MCMC, NUTS, Predictive
 
 from ppl_mixtures import distributions as ppm
 from ppl_mixtures.blocks.sampling import sample_log_gamma
+from ppl_mixtures.distributions.multinomial import draw_counts
 from ppl_mixtures.trees import Tree
 from tests.distributions import oracles
 from tests.distributions.oracles import FOUR, FOUR_CONCENTRATION
@@ -159,3 +160,13 @@ def test_a_latent_tree_of_a_thousand_leaves_samples_under_nuts():
     assert not diverging.any()
     assert distribution.support(x).all()
     assert np.log(x).mean() == pytest.approx(float(distribution.mean_log.mean()), abs=0.02)
+
+
+def test_counts_drawn_in_numpy_are_beta_binomial_at_each_node():
+    a, random = np.array([0.01, 0.03, 1.5, 2.5, 3, 4]), np.random.default_rng(0)
+    counts = draw_counts(oracles.FOUR.layout, np.tile(a, (20_000, 1)), np.full(20_000, 6), random)
+    left = counts[:, :2].sum(1)
+    assert_allclose(np.bincount(left) / 20_000, scipy.stats.betabinom(6, 3, 4).pmf(range(7)), atol=0.01)
+    first = counts[left == 2, 0]
+    expected = scipy.stats.betabinom(2, 0.01, 0.03).pmf(range(3))
+    assert_allclose(np.bincount(first) / len(first), expected, atol=0.02)
