@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterator
-from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +13,8 @@ from ppl_mixtures.search.clusters.valleys import valley
 
 MOST_AXES = 30
 """Valleys are sought along so many principal axes."""
+NEIGHBOURS = 4
+"""A group is compared with so many others. A shallow valley can only lie between near ones."""
 
 
 class Group(NamedTuple):
@@ -48,7 +49,7 @@ def agglomerate(
         yield groups
         valleys = {
             (a, b): valleys[a, b] if (a, b) in valleys else valley(points, groups[a], groups[b])
-            for a, b in combinations(groups, 2)
+            for a, b in _neighbours(points, groups)
         }
         if not valleys or valleys[pair := max(valleys, key=valleys.__getitem__)] <= depth:
             return
@@ -57,3 +58,17 @@ def agglomerate(
         groups = others | {union: groups[pair[0]] + groups[pair[1]]}
         if regroup:
             groups, valleys = regroup(groups), {}
+
+
+def _neighbours(points: Points, groups: Grouping) -> list[tuple[Group, Group]]:
+    """The pairs in which one group is among the other's nearest, by Mahalanobis distance."""
+    names, weights = list(groups), np.array(list(groups.values())) + 1e-100
+    near = np.ones((len(names), len(names)), bool)
+    if len(names) > NEIGHBOURS + 1:
+        sizes = weights.sum(1)
+        centres = weights @ points / sizes[:, None]
+        within = (points.T * weights.sum(0)) @ points - (centres.T * sizes) @ centres
+        metric = np.linalg.inv(within + (np.trace(within) / sizes.sum() + 1e-12) * np.eye(len(within)))
+        offsets = centres[:, None] - centres
+        near = np.vecdot(offsets @ metric, offsets).argsort(1).argsort(1) <= NEIGHBOURS
+    return [(names[i], names[j]) for i, j in np.argwhere(np.triu(near | near.T, 1))]
