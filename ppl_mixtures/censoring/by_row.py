@@ -48,7 +48,7 @@ class RowsWithGaps:
     ) -> None:
         x, limits = measured_and_limits(values, limits, composition=units is None)
         self._log_base, divisor = log_jacobian(x, composition=units is None), 1 if units is None else units
-        self._rows = CensoredRows(layout, x / divisor, limits / divisor, shared=False)
+        self._rows = CensoredRows(layout, x / divisor, limits / divisor, np.arange(len(x)))
 
     def score(
         self, concentration: PerBranch, lost: PerBranch | float = 0.0, total: Totals | None = None

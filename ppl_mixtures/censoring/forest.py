@@ -35,8 +35,8 @@ class Nodes(NamedTuple):
     """The measured mass under the node."""
     known: Float[np.ndarray, " nodes"]
     """The mass of its children that are measured in full."""
-    guess: Float[np.ndarray, " nodes"]
-    """A first guess of its whole mass."""
+    room: Float[np.ndarray, " nodes"]
+    """The sum of the limits of its gaps that have one."""
 
 
 class Level(NamedTuple):
@@ -77,13 +77,20 @@ class Forest(NamedTuple):
     children: Children
     branch: Int[np.ndarray, " readings"]
     missing: Bool[np.ndarray, " readings"]
-    log_limit: Float[np.ndarray, " leaf_readings"]
+    log_limit: Float[np.ndarray, " readings"]
+    """The log of the sum of the limits of a reading's leaves, which is `NO_LIMIT` if any is missing."""
+    n_leaf_readings: int
     tiers: tuple[Tier, ...]
 
     @property
     def top(self) -> Gaps:
         """The gaps that hang from roots."""
         return Gaps(*(field[: self.n_top] for field in self.gaps))
+
+    @property
+    def has_nested_zeros(self) -> bool:
+        """Whether the rates of nests depend on which zeros dropped out."""
+        return bool(self.levels and self.nodes.room.any())
 
     @classmethod
     def of(
@@ -106,8 +113,9 @@ class Forest(NamedTuple):
 
         listed = np.concatenate([np.zeros((n_rows, n_leaves), bool), inner[:, :-1]], -1)
         known = sum_by_index(np.where(listed, 0, branch_masses), layout.block, layout.n_blocks)
-        fill = np.where(x > 0, x, np.minimum(limits / 2, masses[:, -1:]))
-        fields = masses, known, layout.masses(fill)
+        room = layout.branch_sums(np.where(x > 0, 0, limits))
+        is_bounded = hidden & (room < np.inf)
+        fields = masses, known, sum_by_index(np.where(is_bounded, room, 0), layout.block, layout.n_blocks)
         depth = np.append(layout.path_sums(np.ones(len(layout.block)))[n_leaves:], [0])
         row, block, starts = _sorted_by(depth, inner)
         node = np.zeros(inner.shape, int)
@@ -127,7 +135,7 @@ class Forest(NamedTuple):
             owner, child = np.nonzero(blocks[:, None] == layout.block)
             tiers.append(Tier(first_block[rows] + blocks, reading[rows[owner], child], owner))
 
-        under_nest, leaves = layout.block < layout.n_blocks - 1, slice(starts[1])
+        under_nest = layout.block < layout.n_blocks - 1
         gap_row, gap_branch, _ = _sorted_by(1 * under_nest, hidden & inner[:, layout.block])
         gaps = Gaps(reading[gap_row, gap_branch], node[gap_row, layout.block[gap_branch]])
         children = Children(
@@ -143,7 +151,8 @@ class Forest(NamedTuple):
             children,
             first_branch[row] + branch,
             layout.branch_sums(1.0 * finite)[row, branch] == 0,
-            log_limits[row[leaves], branch[leaves]],
+            np.minimum(np.log(room[row, branch]), NO_LIMIT),
+            int(starts[1]),
             tuple(tiers),
         )
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float, Int
 from scipy import sparse
 from scipy.special import digamma, gammaln
 
@@ -35,9 +35,9 @@ class CensoredRows:
     ----------
     x, limits
         What `cells.measured_and_limits` returns. No row is wholly missing, and no composition is all zero.
-    shared
-        Whether the rows share their parameters, which then have shape (components, branches). Otherwise the
-        shape is (rows, branches), and there is one component.
+    owner
+        Without it, every row is scored under every set of parameters. With it, each row is scored only under
+        the set that it names, and the scores are those of a single component.
 
     Attributes
     ----------
@@ -54,88 +54,92 @@ class CensoredRows:
         layout: Layout,
         x: Float[np.ndarray, "rows leaves"],
         limits: Float[np.ndarray, "rows leaves"],
-        *,
-        shared: bool = True,
+        owner: Int[np.ndarray, " rows"] | None = None,
     ) -> None:
-        self._layout, self._shared, self._n_rows = layout, shared, len(x)
+        self.x, self.limits, self.owner, self.layout = x, limits, owner, layout
         self.hidden = 1.0 * (layout.branch_sums(x) == 0)
         self._empty = np.flatnonzero(~x.any(1))
         anchors = ~x.any(1, keepdims=True) & (limits < np.inf)
         self._anchors = anchors[self._empty]
         x, limits, self.source, self._log_weight = Expanded.of(x, limits, anchors)
-        owner = self.source * (not shared)
-        self._forest = forest = Forest.of(layout, x, limits, owner)
-        self._shared_readings = SharedReadings.of(forest.top, len(x))
-        self.size = len(forest.gaps.parent) + 1 + (0 if self._shared_readings else 20 * forest.n_top)
+        self._forest = forest = Forest.of(
+            layout, x, limits, 0 * self.source if owner is None else owner[self.source]
+        )
+        self.has_nested_zeros = forest.has_nested_zeros
+        self._shared_readings = SharedReadings.of(forest.top, len(x)) if owner is None else None
+        n_nested = len(forest.children.parent) - forest.n_top
+        self.size = 1 + 2 * n_nested + forest.n_top * (1 if self._shared_readings else 15)
 
         masses, whole = layout.masses(x), layout.masses(1.0 * (x == 0)) == 0
         whole[:, -1] = False
         branch_masses, known = np.hstack([x, masses[:, :-1]]), np.hstack([x > 0, whole[:, :-1]])
         ratios = np.where(known, branch_masses, 1) / np.where(whole, masses, 1)[:, layout.block]
-        columns = np.log(ratios), known, branch_masses > 0, whole
-        self._statistics = (
-            np.hstack(columns)
-            if shared
-            else sparse.hstack([_by_owner(each, owner) for each in columns], "csr")
-        )
+        self._statistics = np.hstack([np.log(ratios), known, branch_masses > 0, whole])
 
     def score(
-        self, concentration: np.ndarray, lost: np.ndarray | float = 0.0, total: TotalDensity | None = None
+        self,
+        concentration: np.ndarray,
+        lost: np.ndarray | float = 0.0,
+        total: TotalDensity | None = None,
+        dropped: Bool[np.ndarray, "components rows"] | None = None,
     ) -> tuple[PerRow, Callable[[PerRow], Gradient]]:
         """The log densities less `cells.log_jacobian`, and a function from their weights to the gradient.
 
-        Without a `total` the rows are compositions.
+        Without a `total` the rows are compositions. `dropped` is as in `integral.integrate`.
         """
         lost = np.broadcast_to(lost, concentration.shape)
-        log_density, gradient = self._score_expanded(concentration, lost, total)
+        log_density, gradient = self._score_expanded(
+            concentration, lost, total, None if dropped is None else dropped[:, self.source]
+        )
         if not len(self._empty):
             return log_density, gradient
 
         # A row without a measured cell may also have lost them all.
-        n_leaves = self._layout.n_leaves
-        leaf_lost = lost[:, None, :n_leaves] if self._shared else lost[None, self._empty, :n_leaves]
+        n_leaves = self.layout.n_leaves
+        owners = np.s_[:, None] if self.owner is None else np.s_[None, self.owner[self._empty]]
+        leaf_lost = lost[owners][..., :n_leaves]
         all_lost = (np.log(leaf_lost + 1e-300) * self._anchors).sum(-1)
         log_density += self._log_weight
-        joined = np.logaddexp.reduceat(log_density, np.searchsorted(self.source, np.arange(self._n_rows)), 1)
+        joined = np.logaddexp.reduceat(log_density, np.searchsorted(self.source, np.arange(len(self.x))), 1)
         joined[:, self._empty] = np.logaddexp(joined[:, self._empty], all_lost)
 
         def joined_gradient(weights: PerRow) -> Gradient:
             result = gradient(weights[:, self.source] * np.exp(log_density - joined[:, self.source]))
             share = weights[:, self._empty] * np.exp(all_lost - joined[:, self._empty])
             of_lost = share[..., None] * self._anchors * (1 - leaf_lost)
-            result.lost[slice(None) if self._shared else self._empty, :n_leaves] += of_lost.sum(
-                int(self._shared)
+            result.lost[:, :n_leaves] += (
+                of_lost.sum(1) if self.owner is None else sum_by_index(of_lost[0].T, owners[1], len(lost)).T
             )
             return result
 
         return joined.copy(), joined_gradient
 
     def _score_expanded(
-        self, concentration: np.ndarray, lost: np.ndarray, total: TotalDensity | None
+        self,
+        concentration: np.ndarray,
+        lost: np.ndarray,
+        total: TotalDensity | None,
+        dropped: np.ndarray | None,
     ) -> tuple[PerRow, Callable[[PerRow], Gradient]]:
         """The integral, times the factors of the branches that are measured in full."""
-        layout, shape = self._layout, concentration.shape
-        totals = sum_by_index(concentration, layout.block, layout.n_blocks)
-        n_components = len(concentration) if self._shared else 1
-        a, totals, lost = (each.reshape(n_components, -1) for each in (concentration, totals, lost))
-        log_density, pullback = integrate(self._forest, a, totals, lost, total, self._shared_readings)
+        layout, a, n_sets = self.layout, concentration, len(concentration)
+        totals = sum_by_index(a, layout.block, layout.n_blocks)
+        shape = n_sets if self.owner is None else 1, -1  # The owners' parameters lie one after another.
+        laid_out = a.reshape(shape), totals.reshape(shape), lost.reshape(shape)
+        log_density, pullback = integrate(self._forest, *laid_out, total, self._shared_readings, dropped)
         coefficients = np.concatenate([a, -gammaln(a), np.log1p(-lost), gammaln(totals)], 1)
-        log_density += coefficients @ self._statistics.T
+        if self.owner is None:
+            log_density += coefficients @ self._statistics.T
+        else:
+            log_density += np.vecdot(coefficients[owner := self.owner[self.source]], self._statistics)
 
         def gradient(weights: PerRow) -> Gradient:
-            of_a, of_totals, of_lost, total_nodes = pullback(weights)
-            sums, width = weights @ self._statistics, a.shape[1]
-            logs, known, seen = (sums[:, i * width : (i + 1) * width] for i in range(3))
-            of_a += logs - known * digamma(a)
-            of_totals += sums[:, 3 * width :] * digamma(totals)
-            of_a = of_a.reshape(shape) + of_totals.reshape(len(concentration), -1)[:, layout.block]
-            return Gradient(of_a, (of_lost - seen * lost).reshape(shape), total_nodes)
+            *derivatives, total_nodes = pullback(weights)
+            of_a, of_totals, of_lost = (each.reshape(n_sets, -1) for each in derivatives)
+            if self.owner is not None:
+                weights = sparse.csr_array((weights[0], (owner, np.arange(len(owner)))), (n_sets, len(owner)))
+            logs, known, seen, whole = np.split(weights @ self._statistics, a.shape[1] * np.arange(1, 4), 1)
+            of_a += logs - known * digamma(a) + (of_totals + whole * digamma(totals))[:, layout.block]
+            return Gradient(of_a, of_lost - seen * lost, total_nodes)
 
         return log_density, gradient
-
-
-def _by_owner(values: np.ndarray, owner: np.ndarray) -> sparse.csr_array:
-    """Each row in the columns of its own parameters."""
-    width = values.shape[1]
-    columns = (owner[:, None] * width + np.arange(width)).ravel()
-    return sparse.csr_array((values.ravel() * 1.0, columns, np.arange(0, values.size + 1, width)))

@@ -11,11 +11,11 @@ from typing import NamedTuple
 import numpy as np
 
 from ppl_mixtures.arrays import sum_by_index
-from ppl_mixtures.censoring.forest import Forest
+from ppl_mixtures.censoring.forest import NO_LIMIT, Forest
 from ppl_mixtures.censoring.nests import LARGEST_GAIN, Nest, reweigh
 from ppl_mixtures.censoring.readings import Gradient, Readings, rough_message
 
-ROUNDS = 3
+ROUNDS = 2
 DAMPED = 0.8
 """Newton's steps take at most this share of a root's concentration as hidden, or they would overshoot."""
 KEPT = 0.5
@@ -110,20 +110,53 @@ def carry_up(
 
 
 def place_rates(
-    forest: Forest, items: Items
+    forest: Forest, items: Items, dropped: np.ndarray
 ) -> tuple[np.ndarray, Callable[[np.ndarray, ItemGradient], None]]:
-    """The log rate of each node. The root of a flat tree needs no more than a guess."""
-    log_rates, pullbacks = np.log(items.total / forest.nodes.guess), []
-    for _ in range(ROUNDS if forest.levels else 0):
+    """The log rate of each node. `dropped` marks the rows that start as if every zero had dropped out."""
+    if not forest.levels:  # The root's own quadrature places it.
+        return np.log(items.total / (forest.nodes.known + forest.nodes.room / 2)), lambda *_: None
+    log_rates, to_start = _own_rates(forest, items, dropped)
+    pullbacks = []
+    for _ in range(ROUNDS):
         log_rates, to_earlier = _newton_round(forest, items, log_rates)
         pullbacks.append(to_earlier)
 
     def pullback(of_log_rates: np.ndarray, gradient: ItemGradient) -> None:
         for to_earlier in reversed(pullbacks):
             of_log_rates = to_earlier(of_log_rates, gradient)
-        gradient.total += of_log_rates / items.total
+        to_start(of_log_rates, gradient)
 
     return log_rates, pullback
+
+
+def _own_rates(
+    forest: Forest, items: Items, dropped: np.ndarray
+) -> tuple[np.ndarray, Callable[[np.ndarray, ItemGradient], None]]:
+    """From the leaves up, a node's gaps get their share beside its other children, within their limits."""
+    nodes, parent, total = forest.nodes, forest.gaps.parent, items.total
+    is_free = dropped.take(nodes.row[parent], 1) | (forest.log_limit[forest.gaps.reading] == NO_LIMIT)
+    free, bounded = sum_by_index(items.gaps.a * [is_free, ~is_free], parent, len(nodes.row))
+    others = np.maximum(total - free - bounded, 1e-15 * total)
+    mass, (whole, slack) = np.tile(nodes.known, (len(total), 1)), np.empty((2, *total.shape))
+    for above, level, own_parent in (*reversed(forest.levels), (None, slice(forest.n_rows), None)):
+        own = np.s_[..., level]
+        unit = mass[own] / others[own]
+        slack[own] = nodes.room[level] / (nodes.room[level] + unit * bounded[own] + 1e-300)
+        whole[own] = mass[own] + unit * (free[own] + bounded[own] * slack[own])
+        if above:
+            mass[..., above] += sum_by_index(whole[own], own_parent, above.stop - above.start)
+
+    def pullback(of_log_rates: np.ndarray, gradient: ItemGradient) -> None:
+        of_whole, growth = -of_log_rates / whole, (free + bounded * slack**2) / others
+        for above, level, own_parent in forest.levels:
+            of_whole[..., level] += (of_whole[..., above] * (1 + growth[..., above])).take(own_parent, 1)
+        of_free = of_whole * mass / others
+        gradient.total += of_log_rates / total - of_free * growth
+        gradient.gaps[0] += of_free.take(parent, 1) * (
+            growth.take(parent, 1) + np.where(is_free, 1, slack.take(parent, 1) ** 2)
+        )
+
+    return np.log(total / whole), pullback
 
 
 def _newton_round(forest: Forest, items: Items, log_rates: np.ndarray) -> tuple[np.ndarray, Pullback]:

@@ -91,7 +91,9 @@ def at_roots(
     scaled = np.exp(log_rate) * measured
     loose, to_moments = loose_part(others, mass, children.variance, scaled, 0.999, LARGEST_GAIN)
     prior = Prior(log_rate, others - loose, mass - loose, total - loose)
-    quadrature = shared and _shared_nodes(gaps, shared, readings, prior, moments=density is not None)
+    quadrature = shared and _shared_nodes(
+        gaps, shared, readings, prior, -np.log(measured.max()), moments=density is not None
+    )
     log_factor, log_weight, sums, to_readings = quadrature or _own_nodes(gaps, readings, prior)
     growth = np.expm1(log_factor)
     heights = prior.shape * log_factor
@@ -146,7 +148,11 @@ def at_roots(
 
 def _own_nodes(gaps: Gaps, readings: Readings, prior: Prior) -> Quadrature:
     """Nodes about each row's own mode."""
-    n_rows, at_gaps, centre = prior.mass.shape[1], readings.take(gaps.reading), np.zeros(prior.mass.shape)
+    n_rows, at_gaps, centre = (
+        prior.mass.shape[1],
+        readings.take(gaps.reading),
+        np.log(prior.shape / prior.mass),
+    )
     for _ in range(2):
         rough, _ = rough_message(at_gaps, (prior.log_rate + centre).take(gaps.parent, 1))
         mean, variance = sum_by_index(np.array(rough), gaps.parent, n_rows)
@@ -167,7 +173,7 @@ def _own_nodes(gaps: Gaps, readings: Readings, prior: Prior) -> Quadrature:
     chances, to_readings = message(at_gaps, (log_factor + prior.log_rate).take(gaps.parent, -1))
 
     def pullback(of: Message) -> Gradient:
-        gradient = to_readings(
+        gradient, _ = to_readings(
             Message(*(each.take(gaps.parent, -1) if np.ndim(each) else each for each in of))
         )
         return sum_by_index(gradient.sum(1), gaps.reading, readings.a.shape[1])
@@ -178,29 +184,34 @@ def _own_nodes(gaps: Gaps, readings: Readings, prior: Prior) -> Quadrature:
 
 
 def _shared_nodes(
-    gaps: Gaps, shared: SharedReadings, readings: Readings, prior: Prior, moments: bool
+    gaps: Gaps, shared: SharedReadings, readings: Readings, prior: Prior, origin: float, moments: bool
 ) -> Quadrature | None:
     """Nodes that serve all the rows of a component, so that the sums are matrix products.
 
-    None if it takes too many of them, as when precise rows differ widely in their sums.
+    None if it takes too many of them, as when precise rows differ widely in their sums. `origin` is a log
+    rate that follows the rows' units, and not the parameters.
     """
-    low, high = (prior.log_rate + each for each in _bounds(prior))
-    bend = (prior.log_rate - np.log(prior.mass)).min(1, keepdims=True) - 2
+    log_rate = prior.log_rate - origin
+    low, high = (log_rate + each for each in _bounds(prior))
+    bend = np.round((log_rate - np.log(prior.mass)).min(1, keepdims=True)) - 2
     start, end = _span(low.min(1, keepdims=True), high.max(1, keepdims=True), bend)
+    # Rounded ends keep the nodes still while the parameters move a little, as the pullback assumes.
+    unit = np.exp2(np.floor(np.log2(end - start)) - 4)
+    start, end = unit * np.floor(start / unit), unit * np.ceil(end / unit)
     count = _count(end - start, prior.total.max(1, keepdims=True))
     if count * (low.shape[1] / MESSAGE_COST + len(shared.readings)) > MOST_NODES / 2 * len(gaps.parent):
         return None
     log_rates, log_weight = _trapezoid(start, end, bend, count)
-    chances, to_readings = message(readings.take(shared.readings), log_rates)
+    chances, to_readings = message(readings.take(shared.readings), origin + log_rates)
 
     def pullback(of: Message) -> Gradient:
-        gradient = np.zeros((5, *readings.a.shape))
+        gradient = np.zeros((6, *readings.a.shape))
         of = Message(*(_product(each, shared.rows.T) if np.ndim(each) else each for each in of))
-        gradient[..., shared.readings] = to_readings(of).sum(1)
+        gradient[..., shared.readings] = to_readings(of)[0].sum(1)
         return gradient
 
     sums = (_product(each, shared.rows) if moments or i == 0 else NOTHING for i, each in enumerate(chances))
-    return Quadrature(log_rates - prior.log_rate, log_weight, Message(*sums), pullback)
+    return Quadrature(log_rates - log_rate, log_weight, Message(*sums), pullback)
 
 
 def _product(values: np.ndarray, matrix: np.ndarray) -> np.ndarray:

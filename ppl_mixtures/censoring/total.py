@@ -27,6 +27,17 @@ class TotalDensity(NamedTuple):
     slope: Callable[[np.ndarray], np.ndarray]
     """The log density's derivative."""
 
+    def rearranged(
+        self,
+        there: Callable[[np.ndarray], np.ndarray],
+        back: Callable[[np.ndarray, tuple[int, ...]], np.ndarray] = np.reshape,
+    ) -> "TotalDensity":
+        """The density for nodes that must first be laid out by `there`. `back` also takes their own shape."""
+        return TotalDensity(
+            lambda nodes: back(self.log_density(there(nodes)), nodes.shape),
+            lambda nodes: back(self.slope(there(nodes)), nodes.shape),
+        )
+
 
 class TotalNodes(NamedTuple):
     """Log totals and their weights. The total's own gradient is that of rows with these totals."""
@@ -57,7 +68,7 @@ def average_total(
         return total.log_density(log_total) - normal**2 / 2, log_total, score
 
     centre, width = 0.0, 1.0
-    for _ in range(2):
+    for _ in range(3):
         left, middle, right = at(centre + width * along_nodes(np.arange(-1, 2), mean))[0]
         curvature = np.maximum(2 * middle - left - right, width**2 / 2)
         centre += np.clip(width * (right - left) / 2 / curvature, -4, 4)

@@ -36,6 +36,7 @@ from ppl_mixtures.result import FitResult, Summary
 from ppl_mixtures.search.clusters.fit import Clustering
 from ppl_mixtures.search.criteria import Learned, half_bic, message_length
 from ppl_mixtures.search.fit import Outcome, Plan, fit_mixture, run_to_convergence
+from ppl_mixtures.search.gaps import with_borrowing
 from ppl_mixtures.search.sample import draw_sample
 from ppl_mixtures.search.search import Search
 from ppl_mixtures.tables import Table, read_weights
@@ -256,13 +257,14 @@ class BaseMixture(FittedMixture, DensityMixin, BaseEstimator, ABC):
             and (search.learned.units or np.all(family.units == last.units))
         ):
             return None
-        family = family.replace(tree=last.tree, **({"units": last.units} if search.learned.units else {}))
         sample = draw_sample(rows, 5000, search.seed)
-        rows = rows.with_family(family.with_default_priors(sample.values, sample.weights))
-        clustering = self.result_.clustering if plan.seeks_clusters else Clustering()
-        return run_to_convergence(
-            search, plan, rows, rows.family.resumed(self.result_.parameters), clustering
+        sample = sample.with_family(
+            family.shaped_like(last).with_default_priors(sample.values, sample.weights)
         )
+        start = family.shaped_like(last).resumed(self.result_.parameters)
+        rows = rows.with_family(with_borrowing(sample, start, family))
+        clustering = self.result_.clustering if plan.seeks_clusters else Clustering()
+        return run_to_convergence(search, plan, rows, start, clustering)
 
     def _concerns(self, search: Search, plan: Plan, collapsed: np.ndarray) -> list[str]:
         concerns = []

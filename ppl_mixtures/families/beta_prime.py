@@ -134,6 +134,9 @@ class BetaPrimeTotal(Total, ConjugateFactor):
         values = np.exp(vector).reshape(3, -1)
         return _by_site(clip_concentration(values[:2].T), values[2])
 
+    def log_variance(self, parameters: Parameters) -> PerComponent:
+        return log_total_moments(parameters)[1]
+
     def precision(self, parameters: Parameters) -> PerComponent:
         return parameters["alpha"] + parameters["beta"]
 

@@ -78,7 +78,7 @@ class Compositions(Family):
     def components(self, parameters: Parameters) -> Distribution:
         return DirichletTree(parameters["concentration"], self.tree)
 
-    def relative_variances(self, parameters: Parameters) -> Float[np.ndarray, "components leaves"] | None:
+    def relative_variances(self, parameters: Parameters) -> Float[np.ndarray, "components leaves"]:
         a, layout = parameters["concentration"], self.tree.layout
         of_nodes = trigamma(sum_by_index(a, layout.block, layout.n_blocks))
         return layout.path_sums(trigamma(a) - of_nodes[:, layout.block])[:, : layout.n_leaves]
@@ -117,8 +117,8 @@ class PositiveVectors(Compositions):
     def components(self, parameters: Parameters) -> Distribution:
         return self.total.liouville(parameters, self.tree, self.units)
 
-    def relative_variances(self, parameters: Parameters) -> None:
-        """The total spreads all the columns alike."""
+    def relative_variances(self, parameters: Parameters) -> Float[np.ndarray, "components leaves"]:
+        return super().relative_variances(parameters) + self.total.log_variance(parameters)[:, None]
 
     def standardize(self, values: Dense) -> Dense:
         return np.asarray(values, np.float64) / self.units

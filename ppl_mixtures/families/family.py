@@ -124,13 +124,13 @@ class Family(ABC):
         """The family with another tree, other units or other priors."""
         return dataclasses.replace(self, **changes)  # type: ignore[type-var]
 
+    def shaped_like(self, other: "Family") -> Self:
+        """The family with another's tree and units."""
+        return self.replace(tree=other.tree, **({} if other.units is None else {"units": other.units}))
+
     def with_default_priors(self, values: Values, weights: Weights) -> Self:
         """The family with the priors that depend on the data placed by these rows."""
         return self
-
-    def quadrature_error(self, values: Values) -> float:
-        """The nats that a step may promise in vain, if these rows' densities are integrated numerically."""
-        return 0.0
 
     def row_cost(self, values: Values) -> float:
         """What it takes to score a typical one of these rows, in measured cells."""
@@ -160,6 +160,10 @@ class Family(ABC):
             return {name: value for score in scores for name, value in score.accumulate(weights).items()}
 
         return Score(kernel, constant, accumulate)
+
+    def narrowed(self, statistics: Statistics, parameters: Parameters) -> Statistics:
+        """Statistics that are quicker to score near these parameters, and that never score higher."""
+        return statistics
 
     def start(
         self, values: Values, statistics: Statistics, weights: Responsibilities, like: Parameters | None

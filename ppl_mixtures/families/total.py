@@ -47,6 +47,10 @@ class Total(Factor):
     def distribution(self, parameters: Parameters) -> Distribution:
         """The total's distribution for NumPyro."""
 
+    def log_variance(self, parameters: Parameters) -> PerComponent:
+        """The variance of the log total, which shows the search a component that is finer than rounding."""
+        return np.full(len(parameters["weights"]), np.inf)
+
     def liouville(self, parameters: Parameters, tree: Tree, units: np.ndarray) -> Distribution:
         """The distribution of whole rows: a Dirichlet tree's proportions times this total."""
         return Liouville(

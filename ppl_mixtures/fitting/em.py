@@ -20,6 +20,10 @@ LARGEST_CORRECTION = 1.5
 """The most that L-BFGS may add to any unconstrained parameter in one step."""
 IDLE_STEPS = 3
 """After so many steps without a higher objective, the loop has stalled."""
+ROW_ERROR = 0.01
+"""About the error in nats of the log density of a row with gaps."""
+SLOW_STEPS = 5
+"""A run also ends when so many steps have gained far less than the rows' error."""
 
 
 class EMResult(NamedTuple):
@@ -47,8 +51,32 @@ def fit_em(
     temperature: float = 1.0,
     on_step: Callable[[], object] = lambda: None,
 ) -> EMResult:
-    """Runs until the last step gained, and the next one promises, less than `tolerance` nats."""
-    family = rows.family
+    """Runs until the last step gained, and the next one promises, less than `tolerance` nats.
+
+    Rows with gaps are scored under their own few components, and at the end under all. If that gains, another
+    run follows.
+    """
+    history, n_steps = list[float](), 0
+    while True:
+        near = rows.narrowed(start) if temperature == 1 else rows
+        state, more, converged = _climb(near, start, tolerance, max_steps - n_steps, temperature, on_step)
+        history, n_steps = continued(history, more), n_steps + len(more)
+        if not rows.sharding.total(int(near is not rows)):
+            return EMResult(state, history, converged)
+        start, state = state.parameters, e_step(rows, state.parameters)
+        if not converged or n_steps >= max_steps or state.objective - history[-1] < _blur(rows):
+            return EMResult(state, continued(history, [state.objective]), converged)
+
+
+def _climb(
+    rows: Rows,
+    start: Parameters,
+    tolerance: float,
+    max_steps: int,
+    temperature: float,
+    on_step: Callable[[], object],
+) -> EMResult:
+    family, blur = rows.family, _blur(rows)
     state = e_step(
         rows, start | {"weights": start["weights"] / start["weights"].sum()}, temperature=temperature
     )
@@ -84,15 +112,18 @@ def fit_em(
             better = e_step(rows, trial, temperature=temperature)
             if better.objective >= state.objective - noise:
                 break
+            if trial is plain and promise < blur:
+                return EMResult(state, history, True)
             changes.clear()
             stretch = 1.0
         else:
             better = state
         if better is state or len(history) - np.argmax(history) > IDLE_STEPS:
-            noise += rows.sharding.total(family.quadrature_error(rows.values))
-            return EMResult(state, history, bool(promise < tolerance + noise))
+            return EMResult(state, history, bool(promise < tolerance + noise + _blur(rows, aligned=True)))
         gain, state = better.objective - state.objective, better
         history.append(state.objective)
+        if len(history) > SLOW_STEPS and 0 < history[-1] - history[-1 - SLOW_STEPS] < blur / SLOW_STEPS:
+            return EMResult(state, history, True)
     return EMResult(state, history, False)
 
 
@@ -136,6 +167,11 @@ def _trials(
     yield plain
     for step_size in 0.25 ** np.arange(1, 7):
         yield family.m_step(state.parameters, state.sums, step_size)
+
+
+def _blur(rows: Rows, *, aligned: bool = False) -> float:
+    """The error that quadrature leaves in the log likelihood, if the rows' errors are random or `aligned`."""
+    return ROW_ERROR * float(rows.sharding.total(rows.n_incomplete)) ** (1 if aligned else 0.5)
 
 
 def _rounding_error(family: Family, state: State) -> float:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from copy import copy
 from functools import cached_property, partial
 from itertools import cycle
 from typing import Any, NamedTuple, TypeVar
@@ -9,6 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 import jax
 import numpy as np
 from jaxtyping import Float
+from scipy import sparse
 
 from ppl_mixtures.arrays import AnyArray
 from ppl_mixtures.families.factor import Parameters, Responsibilities, Statistics
@@ -56,10 +58,25 @@ class Rows:
         self.count = float(self.sharding.total(len(self) if weights is None else weights.sum()))
         limit = MAPPED_CACHE_CELLS if isinstance(values, np.memmap) else CACHE_CELLS
         self._cache = cache and len(self) * len(family.tree.parents) <= limit
+        self._is_narrowed = False
         self._compiled: dict[Callable, Callable] = {}
 
     def __len__(self) -> int:
         return self.values.shape[0]
+
+    @cached_property
+    def n_incomplete(self) -> int:
+        """How many rows on this host have a cell that was not measured. A count of zero is measured."""
+        if self.family.uncensored is self.family or self.values.min(initial=1) > 0:
+            return 0
+        return int(np.count_nonzero(~(self.values.min(1) > 0)))
+
+    @cached_property
+    def is_mostly_zeros(self) -> bool:
+        """Whether under half of the cells hold a positive value."""
+        seen = self.values > 0
+        n_seen = self.weights @ (np.diff(seen.indptr) if sparse.issparse(seen) else seen.sum(1))
+        return bool(n_seen < self.count * self.values.shape[1] / 2)
 
     def subset(self, index: np.ndarray, weights: Weights) -> "Rows":
         return Rows(self.family, self.values[index], weights)
@@ -76,6 +93,25 @@ class Rows:
         """These rows with plausible values in the cells that were not measured; themselves if all were."""
         values = self.family.complete(self.values, parameters, responsibilities)
         return self if values is self.values else Rows(self.family.uncensored, values, self.weights)
+
+    def narrowed(self, parameters: Parameters) -> "Rows":
+        """These rows, for E-steps near these parameters. They may score lower elsewhere, but never higher."""
+        if self._is_narrowed or not self._cache or not self.n_incomplete:
+            return self
+
+        def narrow(item: tuple[Positions, Chunk]) -> tuple[Positions, Chunk]:
+            positions, (statistics, weights) = item
+            return positions, Chunk(self.family.narrowed(statistics, parameters), weights)
+
+        chunks = list(in_threads(narrow, self._cached_chunks))
+        if all(
+            new[1].statistics is old[1].statistics
+            for new, old in zip(chunks, self._cached_chunks, strict=True)
+        ):
+            return self
+        rows = copy(self)
+        rows._cached_chunks, rows._is_narrowed = chunks, True
+        return rows
 
     @cached_property
     def statistics(self) -> Statistics:

@@ -71,7 +71,7 @@ class MixturePosterior(Target):
         chances = self.responsibilities.T
         weights = chances * rows.weights
         weights *= (np.vecdot(weights, chances) / sizes)[:, None]  # Rows of unsure membership tell less.
-        statistics = rows.completed(self.mode, chances).statistics
+        statistics = rows.completed(None, chances).statistics
         parts = [factor.reparameterization(self.mode, statistics, weights) for factor in self.family.factors]
         self.factors = [f for f, part in zip(self.family.factors, parts, strict=True) if len(part.origin)]
         """The factors whose sites are sampled."""

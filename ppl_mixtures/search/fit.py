@@ -23,6 +23,7 @@ from ppl_mixtures.search.clusters.fit import (
 )
 from ppl_mixtures.search.clusters.joining import Join
 from ppl_mixtures.search.clusters.outliers import find_floors
+from ppl_mixtures.search.gaps import with_borrowing
 from ppl_mixtures.search.moves import AMPLE_ROWS, anneal, choose_size, from_k_means, keep_size, try_sizes
 from ppl_mixtures.search.published import split_while_halves_survive
 from ppl_mixtures.search.rare import add_rare_clusters
@@ -74,7 +75,7 @@ def fit_mixture(search: Search, plan: Plan, rows: Rows) -> Outcome:
         search.is_enough = only_shape_is_left
     best = _search(search, plan, sample.with_family(unstructured(search, sample)))
 
-    rows, joins = rows.with_family(best.rows.family), list[Join]()
+    posed, rows, joins = rows.family, rows.with_family(best.rows.family), list[Join]()
     if n_rows > size and plan.size is None and plan.method != "closed_form":
         best = add_rare_clusters(search, best, rows)
     if plan.seeks_clusters:
@@ -88,7 +89,7 @@ def fit_mixture(search: Search, plan: Plan, rows: Rows) -> Outcome:
     )
     start = jax.tree.map(lambda field: sharding.gather(field)[0], best.parameters)
     family, run, clustering, _ = run_to_convergence(
-        search, plan, rows.with_family(best.rows.family), start, clustering
+        search, plan, rows.with_family(with_borrowing(best.rows, start, posed)), start, clustering
     )
     if plan.method != "closed_form" and np.isclose(run.history[0], best.history[-1], rtol=1e-9, atol=1):
         run = run._replace(history=continued(best.history, run.history))

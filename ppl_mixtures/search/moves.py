@@ -8,6 +8,7 @@ import numpy as np
 from ppl_mixtures.fitting.initialize import from_responsibilities, k_means
 from ppl_mixtures.fitting.rows import Rows
 from ppl_mixtures.search.cuts import CUTS
+from ppl_mixtures.search.gaps import search_despite_gaps
 from ppl_mixtures.search.proposals import Change, apply, propose_removals, propose_splits
 from ppl_mixtures.search.search import Candidate, Proposer, Rival, Search, run_search
 from ppl_mixtures.search.structure import relearn, relearn_units, restructure, unstructured, untangle
@@ -25,8 +26,6 @@ JITTER = 0.1
 
 def choose_size(search: Search, fit: Candidate, *last: Proposer) -> Candidate:
     """Splits, merges and deletes components, and learns the tree and the units, while the score falls."""
-    if _has_many_gaps(fit):  # Nests make gaps several times as costly, so the clusters are found without any.
-        fit = run_search(search, fit, [relearn_units, split, remove])
     moves: list[Proposer] = [
         restructure,
         split,
@@ -37,12 +36,12 @@ def choose_size(search: Search, fit: Candidate, *last: Proposer) -> Candidate:
         partial(restart, more=1),
         temper,
     ]
-    return run_search(search, fit, [*moves, *last])
+    return search_despite_gaps(search, fit, [*moves, *last], [remove, split])
 
 
 def keep_size(search: Search, fit: Candidate, *, record: bool = True) -> Candidate:
     """Looks for a better optimum, tree and units with the same number of components."""
-    return run_search(search, fit, [restructure, exchange, untangle, restart, temper], record=record)
+    return search_despite_gaps(search, fit, [restructure, exchange, untangle, restart, temper], record=record)
 
 
 def from_k_means(search: Search, rows: Rows, size: int, attempt: int = 0) -> Candidate:
@@ -76,12 +75,7 @@ def remove(search: Search, fit: Candidate) -> Iterator[Rival]:
 def remove_and_refit(search: Search, fit: Candidate) -> Iterator[Rival]:
     """Two components may be standing in for a nest, so a smaller fit gets a tree and units of its own."""
     smaller = search.best_of_size.get(fit.size - 1)
-    if (
-        smaller
-        and any(search.learned)
-        and not _has_many_gaps(fit)
-        and search.is_first_try("merge and refit", smaller.size)
-    ):
+    if smaller and any(search.learned) and search.is_first_try("merge and refit", smaller.size):
         for *_, rival in restructure(search, smaller):
             has_hope = smaller.score - rival.score > (rival.score - fit.score) / 4
             yield Rival("merge and refit", (), relearn(search, rival) if has_hope else rival)
@@ -136,8 +130,7 @@ def restart(search: Search, fit: Candidate, more: int = 0) -> Iterator[Rival]:
             search, fit.rows.with_family(unstructured(search, fit.rows)), size, attempt=1 - more
         )
         flat = run_search(search, start, [relearn_units, exchange], record=False)
-        wants_nests = fit.rows.family.tree.nests or not _has_many_gaps(fit)
-        moves = [restructure if wants_nests else relearn_units, *[remove] * more]
+        moves = [restructure, *[remove] * more]
         yield Rival("restart", (), run_search(search, flat, moves, record=False))
 
 
@@ -149,11 +142,6 @@ def try_sizes(search: Search, fit: Candidate) -> Iterator[Rival]:
             rival = keep_size(aside, from_k_means(aside, rows, size))
             search.n_steps = aside.n_steps
             yield Rival("restart", (), rival)
-
-
-def _has_many_gaps(fit: Candidate) -> bool:
-    """Whether the zeros and missing cells cost more to score than all the measured cells."""
-    return fit.rows.family.row_cost(fit.rows.values) > 2 * fit.rows.values.shape[1]
 
 
 def _has_few_rows(fit: Candidate) -> bool:

@@ -37,6 +37,8 @@ class Candidate:
     history: Sequence[float]
     """The objective along the run that led here."""
     grid: Grid | None
+    near: Rows | None = None
+    """The rows as that run narrowed them."""
 
     @property
     def parameters(self) -> Parameters:
@@ -56,11 +58,16 @@ class Candidate:
 
     @cached_property
     def responsibilities(self) -> Responsibilities:
-        return np.ascontiguousarray(responsibilities(self.rows, self.parameters).T)
+        return np.ascontiguousarray(responsibilities(self.near or self.rows, self.parameters).T)
 
     @cached_property
     def completed(self) -> Rows:
         """The rows with plausible values in the cells that were not measured. Proposals are made on these."""
+        return self.rows.completed(None, self.responsibilities)
+
+    @cached_property
+    def drawn(self) -> Rows:
+        """The rows with those cells drawn from this fit, which takes longer."""
         return self.rows.completed(self.parameters, self.responsibilities)
 
     @cached_property
@@ -133,17 +140,17 @@ class Search:
         self, rows: Rows, start: Parameters, against: Candidate | None = None, temperature: float = 1.0
     ) -> Candidate:
         """Runs EM far enough to judge a start, or until it has no hope `against` another fit."""
-        history: list[float] = []
+        history, near = list[float](), rows.narrowed(start) if temperature == 1 else rows
         for max_steps in (sum(STAGES),) if against is None else STAGES:
             run = fit_em(
-                rows,
+                near,
                 start,
                 tolerance=TOLERANCE,
                 max_steps=min(max_steps, self.max_steps),
                 temperature=temperature,
                 on_step=self._count_step,
             )
-            fit = self.judge(rows, run.state, history := continued(history, run.history))
+            fit = replace(self.judge(rows, run.state, history := continued(history, run.history)), near=near)
             if run.converged or len(run.history) == 1 or (against and not fit.may_catch_up_with(against)):
                 break
             start = fit.parameters

@@ -9,7 +9,8 @@ from ppl_mixtures.blocks.priors import GammaPrior
 from ppl_mixtures.families import Family
 from ppl_mixtures.fitting.initialize import from_responsibilities
 from ppl_mixtures.fitting.rows import Rows
-from ppl_mixtures.search.search import Candidate, Rival, Search, run_search
+from ppl_mixtures.search.gaps import search_despite_gaps
+from ppl_mixtures.search.search import Candidate, Rival, Search
 from ppl_mixtures.search.tree_search import joined_tree, learn_tree
 from ppl_mixtures.search.units import first_units, learn_units
 from ppl_mixtures.trees import Tree
@@ -66,7 +67,7 @@ def untangle(search: Search, fit: Candidate) -> Iterator[Rival]:
 
 def relearn(search: Search, fit: Candidate) -> Candidate:
     """Repeats `restructure` while it gains, off the record."""
-    return run_search(search, fit, [restructure], record=False)
+    return search_despite_gaps(search, fit, [restructure], record=False)
 
 
 def _propose(search: Search, fit: Candidate, find_tree: TreeFinder, move: str) -> Iterator[Rival]:

@@ -6,7 +6,7 @@ from ppl_mixtures import Tree
 from ppl_mixtures.censoring.by_row import RowsWithGaps
 from ppl_mixtures.censoring.gamma import Message, log_peak, truncated
 from ppl_mixtures.censoring.likelihood import CensoredRows
-from tests.censoring.oracles import FLAT, NESTED, draw_cases, errors, errors_of_one_zero, random_tree
+from tests.censoring.oracles import FLAT, NESTED, Case, draw_cases, errors, errors_of_one_zero, random_tree
 
 
 def test_the_truncated_gamma_and_its_slope_agree_with_scipy():
@@ -45,7 +45,8 @@ def test_doubt_about_a_dropout_under_a_nest_makes_no_spike(own):
     )
     assert np.median(np.abs(found)) < 0.01
     assert (found > 1).mean() < 0.005
-    assert found.max() < 8
+    assert found.max() < 4
+    assert found.min() > (-10 if own else -np.inf)
 
 
 def test_far_rows_with_several_zeros_do_not_score_far_too_high():
@@ -133,7 +134,7 @@ def test_rows_that_share_parameters_score_as_they_do_alone(tree):
     x, limits = (each[(x > limits).any(1)] for each in (x * (x > limits), limits))
     together, gradient = CensoredRows(tree.layout, x, limits).score(a, 0.01)
     for component in range(2):
-        own = CensoredRows(tree.layout, x, limits, shared=False).score(
+        own = CensoredRows(tree.layout, x, limits, np.arange(len(x))).score(
             np.tile(a[component], (len(x), 1)), 0.01
         )
         np.testing.assert_allclose(together[component], own[0][0], atol=2e-3)
@@ -153,3 +154,18 @@ def test_any_concentration_gives_finite_numbers(tree):
         )
         assert np.isfinite(found).all()
         assert np.isfinite(gradient(np.ones(found.shape)).concentration).all()
+
+
+@pytest.mark.parametrize("lost", [0, 1e-4])
+@pytest.mark.parametrize(("concentration", "share"), [(300, 0.05), (3000, 0.03), (3000, 0.2)])
+def test_a_precise_nest_above_its_limits_does_not_read_zero_cheaply(concentration, share, lost):
+    other = concentration * (1 - share) / share / 2
+    a, row = np.array([2, 3, other, other, concentration]), np.array([0, 0, 0.5, 0.5])
+    tree = Tree.from_newick("((a,b),c,d);")
+    [error] = errors([Case(tree, a, np.r_[np.full(4, lost), 0], row, np.full(4, 0.012), None)])
+    assert error < (2 if lost else 8)
+
+
+def test_a_missing_cell_under_precise_nests_is_found_wherever_it_lies():
+    found = np.abs(errors(draw_cases(60, NESTED, span=(3, 300), hidden=0.2, missing=True, seed=1)))
+    assert found.max() < 0.05

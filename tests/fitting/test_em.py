@@ -103,7 +103,18 @@ def test_a_search_compiles_nothing_for_its_candidates(caplog):
     fit(0, 2, zeros=3)
     with jax.log_compiles():
         assert len(fit(1, 3, zeros=0).moves_) > 5
-        assert len(fit(2, 3, zeros=5).moves_) > 5
+        assert fit(2, 3, zeros=5).n_components_ == 3
         assert not caplog.text
         jax.jit(lambda x: x + 1)(0)
     assert "Compiling" in caplog.text
+
+
+@pytest.mark.parametrize("positive", [False, True])
+def test_narrowed_rows_give_the_sums_of_all_the_components(positive):
+    _, rows, parameters = problem(4, positive, zeros=True)
+    near = rows.narrowed(parameters)
+    assert near is not rows
+    full, narrowed = e_step(rows, parameters), e_step(near, parameters)
+    assert narrowed.log_likelihood == pytest.approx(full.log_likelihood, abs=1e-3)
+    for name, sums in full.sums.items():
+        np.testing.assert_allclose(narrowed.sums[name], sums, atol=5e-3)

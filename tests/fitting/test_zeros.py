@@ -213,3 +213,34 @@ def test_a_part_that_had_no_zeros_is_simulated_without_a_limit():
     simulated = ppm.NestedDirichletMixture(3, tree="flat", random_state=0).fit(oils).sample(4000)[0]
     assert (simulated.loc[:, oils.all()] == 0).mean().max() < 0.002
     assert (simulated.loc[:, ~oils.all()] == 0).mean().min() > 0.02
+
+
+def _leaf_sets(tree):
+    return {tuple(np.flatnonzero(under)) for under in tree.layout.masses(np.eye(len(tree.leaves))).T}
+
+
+@pytest.mark.parametrize("gaps", ["zeros", "missing"])
+def test_the_default_search_finds_the_clusters_and_the_tree_despite_gaps(gaps):
+    random = np.random.default_rng(11)
+    a = np.c_[random.uniform(3, 20, (2, 6)), [[2, 150], [2, 150]]]
+    x, _ = Truth(NESTED, [0.5, 0.5], a).draw(600, random)
+    holed = (
+        x * (x > np.quantile(x, 0.15))
+        if gaps == "zeros"
+        else np.where(random.random(x.shape) < 0.1, np.nan, x)
+    )
+    fit, clean = (ppm.NestedDirichletMixture(random_state=0).fit(each) for each in (holed, x))
+    assert fit.n_components_ == 2
+    assert _leaf_sets(NESTED) <= _leaf_sets(fit.tree_)
+    assert adjusted_rand_score(clean.predict(holed), fit.predict(holed)) > 0.9
+
+
+def test_a_component_that_misses_a_whole_column_borrows_it():
+    random = np.random.default_rng(12)
+    x = np.vstack(
+        [random.dirichlet(a, 200) for a in ([40, 10, 10, 20, 5], [10, 40, 10, 20, 5], [10, 10, 40, 20, 5])]
+    )
+    x[:200, 4] = np.nan
+    fit = ppm.NestedDirichletMixture(3, tree="flat", random_state=0).fit(x)
+    assert fit.converged_
+    np.testing.assert_allclose(fit.impute(x)[:200, 4].mean(), 5 / 85, rtol=0.3)

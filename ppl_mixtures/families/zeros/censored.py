@@ -13,7 +13,6 @@ from ppl_mixtures.blocks.priors import GammaPrior, SitePrior
 from ppl_mixtures.censoring.cells import log_jacobian, measured_and_limits
 from ppl_mixtures.censoring.likelihood import CensoredRows
 from ppl_mixtures.censoring.limits import Cells, Limits, measured
-from ppl_mixtures.censoring.total import TotalDensity
 from ppl_mixtures.distributions.any_total import Liouville
 from ppl_mixtures.distributions.censored import ZeroCensored
 from ppl_mixtures.families.continuous import Compositions, Dense, PositiveVectors
@@ -25,28 +24,27 @@ from ppl_mixtures.families.factor import (
     Statistics,
     Sums,
     clip_concentration,
-    concatenate,
     take,
 )
 from ppl_mixtures.families.family import Family, Points, Weights
 from ppl_mixtures.families.total import Total
-from ppl_mixtures.families.zeros.dropout import Dropout
+from ppl_mixtures.families.zeros.chain import GapChain
+from ppl_mixtures.families.zeros.dropout import UNSEEN_DROPOUT, Dropout
+from ppl_mixtures.families.zeros.scoring import GapScorer
 from ppl_mixtures.families.zeros.stand_ins import stand_ins
 from ppl_mixtures.parallel.chunks import Positions, row_slices, rows_per_chunk, slices
 from ppl_mixtures.trees import Tree
 
 CHUNK_GAPS = 12_000
 """About the most cells of one chunk that were not measured. A flat tree with limits by column takes more."""
-KEPT_GAPS = 400_000
-"""With a larger size times components, a chunk's gradient is found by scoring it again, to bound memory."""
+FEWEST_CHUNK_ROWS = 300
+"""Rows that share their limits share most of the work on a flat tree, however many gaps they have."""
 GAP_COST = 400
 """A gap under a nest takes about as long as so many measured cells."""
-ROW_ERROR = 0.01
-"""About the error in nats of the log density of a row with gaps."""
+SWEEPS = 25
+"""Those of the Markov chain that takes stand-ins towards draws from a fit."""
 NO_LIMIT = 1e-30
 """A part that has had no zeros has shown no limit, so its simulated values keep clear of one."""
-UNSEEN_DROPOUT = 1e-10
-"""The chance of dropout in a fit that met no zero. It changes no score of a row without one."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,9 +85,6 @@ class Censored(Family):
 
     def with_default_priors(self, values: Cells, weights: Weights) -> Self:
         return self.replace(priors=self.base.with_default_priors(self.complete(values), weights).priors)
-
-    def quadrature_error(self, values: Cells) -> float:
-        return ROW_ERROR * sum(int((~(values[run] > 0).all(1)).sum()) for run in row_slices(values))
 
     def row_cost(self, values: Cells) -> float:
         return values.shape[1] + GAP_COST * (~(values[:: len(values) // 1000 + 1] > 0)).sum(1).mean()
@@ -146,7 +141,8 @@ class Censored(Family):
         rows = np.concatenate([run.start + np.flatnonzero(~(values[run] > 0).all(1)) for run in runs])
         complete, size = np.delete(np.arange(len(values)), rows), rows_per_chunk(len(self.tree.parents))
         n_gaps = (~(values[rows[:: len(rows) // 1000 + 1]] > 0)).sum(1).mean()
-        most = CHUNK_GAPS * (1 if self.tree.nests or (values[rows[:1000]] < 0).any() else 4)
+        share_nodes = not (self.tree.nests or (values[rows[:1000]] < 0).any())
+        most = max(4 * CHUNK_GAPS, FEWEST_CHUNK_ROWS * n_gaps) if share_nodes else CHUNK_GAPS
         n_chunks = int(len(rows) * max(n_gaps / most, 1 / size)) + 1
         # Rows with like sums can share the nodes of a quadrature.
         totals = np.concatenate([measured(values[rows[run]]).sum(1) for run in slices(len(rows), size)])
@@ -162,7 +158,9 @@ class Censored(Family):
             self._sizes(values) if self.limits.shares is not None else 1 if self.units is None else self.units
         )
         return {
-            "gaps": CensoredRows(self.tree.layout, x / units, limits / units),
+            "gaps": GapScorer(
+                self.base.direction, self.total, CensoredRows(self.tree.layout, x / units, limits / units)
+            ),
             "log_base": log_jacobian(x, composition=self.units is None),
         }
 
@@ -174,19 +172,11 @@ class Censored(Family):
     def score(self, parameters: Parameters, statistics: Statistics) -> Score:
         if "gaps" not in statistics:
             return super().score(parameters, statistics)
-        rows, n_components = statistics["gaps"], len(parameters["weights"])
-        groups = list(slices(n_components, max(1, KEPT_GAPS // rows.size)))
-        if len(groups) == 1:
-            return self._score_gaps(parameters, rows)
+        return statistics["gaps"].score(parameters)
 
-        def accumulate(weights: Responsibilities) -> Sums:
-            sums = [
-                self._score_gaps(take(parameters, each), rows).accumulate(weights[each]) for each in groups
-            ]
-            return concatenate(*sums)
-
-        kernels = [self._score_gaps(take(parameters, each), rows).kernel for each in groups]
-        return Score(np.vstack(kernels), np.zeros(n_components), accumulate)
+    def narrowed(self, statistics: Statistics, parameters: Parameters) -> Statistics:
+        pairs = statistics["gaps"].narrowed(parameters) if "gaps" in statistics else None
+        return statistics | {"gaps": pairs} if pairs else statistics
 
     def m_step(self, parameters: Parameters, sums: Sums, step_size: float = 1.0) -> Parameters:
         """EM is slow for a sparse branch that is seldom measured, so a full step takes it further."""
@@ -208,54 +198,21 @@ class Censored(Family):
         if values.min() > 0:
             return values
         labels = np.zeros(len(values), int) if responsibilities is None else responsibilities.argmax(0)
-        return stand_ins(values, self.limits.of_cells(values), labels, composition=self.units is None)
-
-    def total_density(self, parameters: Parameters) -> TotalDensity | None:
-        """The density of the components' log totals, for nodes of shape (nodes, components, rows)."""
-        if (total := self._total) is None:
-            return None
-
-        def log_density(nodes: np.ndarray) -> np.ndarray:
-            kernel, constant, _ = total.score(parameters, {"log_total": _as_rows(nodes)})
-            return _as_nodes(kernel + constant[:, None], len(nodes))
-
-        return TotalDensity(
-            log_density,
-            lambda nodes: _as_nodes(total.log_density_slope(parameters, _as_rows(nodes)), len(nodes)),
-        )
+        filled = stand_ins(values, self.limits.of_cells(values), labels, composition=self.units is None)
+        if parameters is None:
+            return filled
+        rows, units = np.flatnonzero(~(values > 0).all(1)), 1 if self.units is None else self.units
+        x, limits = self.measured_and_limits(values[rows])
+        own = take(self.resumed(parameters), labels[rows])
+        chain = GapChain(self.tree.layout, self.total, own, x / units, limits / units, own.get("lost", 0.0))
+        filled[rows] = x + units * chain.run(filled[rows] / units, SWEEPS, np.random.default_rng(0))
+        return filled
 
     @property
-    def _total(self) -> Total | None:
+    def total(self) -> Total | None:
+        """The factor of a positive vector's total."""
         return self.base.total if isinstance(self.base, PositiveVectors) else None
 
     def _sizes(self, values: Cells) -> np.ndarray:
         """What rows are divided by to be values of a distribution."""
         return measured(values).sum(1, keepdims=True) if self.units is None else np.ones(1)
-
-    def _score_gaps(self, parameters: Parameters, rows: CensoredRows) -> Score:
-        """By Fisher's identity, the gradient gives the sums that are expected of the complete rows."""
-        a = parameters["concentration"]
-        log_density, gradient = rows.score(
-            a, parameters.get("lost", UNSEEN_DROPOUT), self.total_density(parameters)
-        )
-
-        def accumulate(weights: Responsibilities) -> Sums:
-            of_a, of_lost, nodes = gradient(weights)
-            sums = {"log_shares": of_a + weights.sum(1)[:, None] * self.base.direction.blocks.mean_log(a)}
-            if "lost" in parameters:
-                sums |= {"lost": of_lost, "hidden": weights @ rows.hidden}
-            if self._total is not None and nodes is not None:
-                of_total = self._total.score(parameters, {"log_total": _as_rows(nodes.log_total)})
-                sums |= of_total.accumulate(_as_rows(nodes.weight))
-            return sums
-
-        return Score(log_density, np.zeros(len(a)), accumulate)
-
-
-def _as_rows(nodes: np.ndarray) -> np.ndarray:
-    """Each node as one more row, which is how a total takes it."""
-    return nodes.swapaxes(0, 1).reshape(nodes.shape[1], -1)
-
-
-def _as_nodes(values: np.ndarray, n_nodes: int) -> np.ndarray:
-    return values.reshape(len(values), n_nodes, -1).swapaxes(0, 1)

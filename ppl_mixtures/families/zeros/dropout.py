@@ -20,6 +20,8 @@ and then costs them only two dropouts."""
 FIRST = 0.01
 FLOOR = 1e-4
 """The chance on a column that had no zero, so that a later one cannot decide a row's component."""
+UNSEEN_DROPOUT = 1e-10
+"""The chance in a fit that met no zero. It changes no score of a row without one."""
 
 
 @dataclass(frozen=True, eq=False)

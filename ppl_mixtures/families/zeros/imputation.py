@@ -14,9 +14,9 @@ from ppl_mixtures.censoring.total import TotalDensity
 from ppl_mixtures.families.continuous import Dense
 from ppl_mixtures.families.factor import Parameters, Responsibilities, take
 from ppl_mixtures.families.zeros.censored import Censored
+from ppl_mixtures.families.zeros.chain import GapChain
+from ppl_mixtures.families.zeros.scoring import total_density
 from ppl_mixtures.parallel.chunks import slices
-from ppl_mixtures.trees import Layout
-from ppl_mixtures.trees.layout import ancestors
 
 NEGLIGIBLE = 1e-6
 """A component with less responsibility for a row has no say in its means."""
@@ -50,20 +50,17 @@ def conditional_draws(
     x, limits, units = _standardized(family, values)
     labels = (random.random((n_draws, 1, len(x))) > responsibilities.cumsum(0)[:-1]).sum(1)
     used = (labels == np.arange(len(responsibilities))[:, None, None]).any(1)
-    draws = np.empty((n_draws, *x.shape))
+    draws = np.zeros((n_draws, *x.shape))
     for component, means in enumerate(_means_by_component(family, parameters, x, limits, used)):
-        own, (draw, row) = take(parameters, np.array([component])), np.nonzero(labels == component)
-        for run in slices(len(row), CHUNK_CELLS * 10 // x.shape[1] + 1):
-            rows = row[run]
-            draws[draw[run], rows] = _metropolis(
-                family.tree.layout,
-                own["concentration"][0],
-                family.total_density(own),
-                x[rows],
-                limits[rows],
-                means[rows],
-                random,
-            )
+        draw, row = np.nonzero(labels == component)
+        draws[draw, row] = means[row]
+    draw, row = np.nonzero(np.tile(~x.all(1), (n_draws, 1)))
+    for run in slices(len(row), CHUNK_CELLS // x.shape[1] + 1):
+        cells, rows = (draw[run], row[run]), row[run]
+        chain = GapChain(
+            family.tree.layout, family.total, take(parameters, labels[cells]), x[rows], limits[rows]
+        )
+        draws[cells] = chain.run(np.minimum(draws[cells], 0.999 * limits[rows]), SWEEPS, random)
     return _restored(values, draws, limits, units)
 
 
@@ -92,7 +89,7 @@ def _means_by_component(
     ceiling = np.log(np.where(x > 0, x, np.where(limits < np.inf, limits, 0)).sum(1).max()) + LARGEST_GROWTH
     for component, rows in enumerate(wanted):
         own, means = take(parameters, np.array([component])), np.zeros(x.shape)
-        a, total = own["concentration"], family.total_density(own)
+        a, total = own["concentration"], total_density(family.total, own) if family.total else None
         log_shares = layout.path_sums(np.log(a / blocks.spread(blocks.total(a))))[0]
         times_total = _times_total(total, ceiling)
         rows = np.flatnonzero(rows & ~x.all(1))
@@ -112,48 +109,3 @@ def _times_total(total: TotalDensity | None, ceiling: float) -> TotalDensity:
     return TotalDensity(
         lambda t: np.minimum(t, ceiling) + (0 if total is None else total.log_density(t)), np.ones_like
     )
-
-
-def _metropolis(
-    layout: Layout,
-    a: np.ndarray,
-    total: TotalDensity | None,
-    x: Dense,
-    limits: Dense,
-    start: Dense,
-    random: np.random.Generator,
-) -> Dense:
-    """Random walks in the logs of the gaps. A move multiplies all the gaps under one node by one factor."""
-    n_leaves, gap, above = layout.n_leaves, x == 0, ancestors(layout).toarray() > 0
-    power = np.append(a[n_leaves:], 0) - np.bincount(layout.block, a)
-    hidden, measured = np.where(gap, np.clip(start, 1e-290, limits * 0.999), 0), layout.masses(x)
-    moves = []
-    for leaves in [*np.eye(n_leaves, dtype=bool), *above.T]:
-        counts = gap[:, leaves].sum(1)
-        if len(rows := np.flatnonzero(counts >= min(2, leaves.sum()))):
-            path = np.flatnonzero(above[leaves].any(0))
-            cells, shape = np.ix_(rows, np.flatnonzero(leaves)), gap[rows][:, leaves] @ a[:n_leaves][leaves]
-            # A nest that is wholly hidden ranges as its own concentration says.
-            width = np.minimum(shape, np.append(a[n_leaves:], np.inf)[above[leaves].all(0)].min())
-            moves.append(
-                (cells, np.ix_(rows, path), above[leaves][:, path] * 1.0, shape, width**-0.5 + 1 / width)
-            )
-
-    for _ in range(SWEEPS):
-        masses = measured + layout.masses(hidden)
-        for cells, nodes, membership, shape, width in moves:
-            step = np.clip(
-                width * np.exp(random.uniform(-2.5, 1.2, len(shape))) * random.normal(size=len(shape)),
-                -25,
-                25,
-            )
-            before, old = hidden[cells], masses[nodes]
-            after = before * np.exp(step)[:, None]
-            new = np.maximum(old - before @ membership, 0) + after @ membership
-            gain = shape * step + np.log(new / old) @ power[nodes[1][0]]
-            if total is not None:
-                gain += np.subtract(*total.log_density(np.log([new[None, :, -1], old[None, :, -1]])))[0]
-            inside = ((after < limits[cells]) & ((after > 1e-300) | (before == 0))).all(1)
-            accepted = (inside & (gain > -random.exponential(size=len(shape))))[:, None]
-            hidden[cells], masses[nodes] = np.where(accepted, after, before), np.where(accepted, new, old)
-    return hidden

@@ -77,15 +77,8 @@ def find_clusters(fit: Candidate) -> tuple[Responsibilities, list[Join]]:
     if fit.size == 1:
         return fit.responsibilities, []
     if fit not in _FOUND:
-        _FOUND[fit] = _by_contrast(fit) if _is_mostly_zeros(fit.rows) else _by_shape(fit)
+        _FOUND[fit] = _by_contrast(fit) if fit.rows.is_mostly_zeros else _by_shape(fit)
     return _FOUND[fit]
-
-
-def _is_mostly_zeros(rows: Rows) -> bool:
-    """Whether under half of the cells hold a positive value."""
-    seen = rows.values > 0
-    n_seen = rows.weights @ (np.diff(seen.indptr) if sparse.issparse(seen) else seen.sum(1))
-    return bool(n_seen < rows.count * rows.values.shape[1] / 2)
 
 
 def _by_shape(fit: Candidate) -> tuple[Responsibilities, list[Join]]:

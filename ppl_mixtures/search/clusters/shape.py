@@ -5,11 +5,9 @@ import math
 import numpy as np
 from scipy.special import gammaln, logsumexp
 
-from ppl_mixtures.families import Censored, Compositions, Counts, Family, Parameters
-from ppl_mixtures.families.continuous import Dense
-from ppl_mixtures.families.factor import Responsibilities, take
-from ppl_mixtures.families.family import Points, Values, Weights
-from ppl_mixtures.families.zeros.imputation import conditional_draws
+from ppl_mixtures.families import Compositions
+from ppl_mixtures.families.factor import take
+from ppl_mixtures.families.family import Points, Weights
 from ppl_mixtures.search.search import EVIDENCE, Candidate
 
 FREEDOMS = np.array([3.0, 5.0, 10.0, 30.0, 300.0])
@@ -29,9 +27,11 @@ def single_saving(fit: Candidate, components: tuple[int, ...]) -> float:
     weights = n * weights[held] / weights[held].sum()
     own = take(fit.parameters, np.array(components))
     responsibilities = fit.responsibilities[np.ix_(np.array(components), held)]
-    family, x = _drawn_rows(
-        fit.rows.family, own, fit.rows.values[held], responsibilities / responsibilities.sum(0)
-    )
+    # What was not seen is drawn from the components, to be fair to them.
+    family, x = fit.drawn.family, fit.drawn.values[held]
+    if family.is_discrete:
+        x = family.latent_rows(x, own, responsibilities / responsibilities.sum(0))
+        family = Compositions(family.tree, family.priors)
 
     # Without `log_base`, these are the densities of the logs or log-ratios.
     kernel, constant, _ = family.score(own, family.statistics(x))
@@ -46,21 +46,6 @@ def single_saving(fit: Candidate, components: tuple[int, ...]) -> float:
     if saving < EVIDENCE and n > math.comb(points.shape[1], 2):
         saving = max(saving, length - skewed_length(points, weights))
     return float(saving)
-
-
-def _drawn_rows(
-    family: Family, parameters: Parameters, values: Values, responsibilities: Responsibilities
-) -> tuple[Family, Dense]:
-    """Positive rows and their family. What was not seen is drawn from the components, to be fair to them."""
-    if isinstance(family, Counts):
-        return Compositions(family.tree, family.priors), family.latent_rows(
-            values, parameters, responsibilities
-        )
-    if isinstance(family, Censored) and not (values > 0).all():
-        [values] = conditional_draws(
-            family, parameters, values, responsibilities, 1, np.random.default_rng(0)
-        )
-    return family.uncensored, values
 
 
 def single_length(points: Points, weights: Weights) -> float:

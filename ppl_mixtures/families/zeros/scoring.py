@@ -1,0 +1,149 @@
+"""Scores a chunk of rows with gaps under a mixture's components, and finds their sufficient statistics."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from ppl_mixtures.arrays import sum_by_index
+from ppl_mixtures.censoring.likelihood import CensoredRows, Gradient
+from ppl_mixtures.censoring.total import TotalDensity
+from ppl_mixtures.families.direction import TreeDirection
+from ppl_mixtures.families.factor import Parameters, Responsibilities, Score, Sums, concatenate, take
+from ppl_mixtures.families.total import Total
+from ppl_mixtures.families.zeros.dropout import UNSEEN_DROPOUT
+from ppl_mixtures.parallel.chunks import slices
+
+Nodes = Float[np.ndarray, "nodes components rows"]
+
+KEPT_GAPS = 400_000
+"""With a larger size times components, a chunk's gradient is found by scoring it again, to bound memory."""
+NEGLIGIBLE = 15.0
+"""A component that scores a row so many nats below the best one has no responsibility for it."""
+
+
+@dataclass(frozen=True, eq=False)
+class GapScorer:
+    """Scores every row under every component."""
+
+    direction: TreeDirection
+    total: Total | None
+    rows: CensoredRows
+
+    def score(self, parameters: Parameters, dropped: bool | None = None) -> Score:
+        """`dropped` picks one of the two ways of `censoring.integral`. By default both are tried."""
+        n_components = len(parameters["weights"])
+        groups = list(slices(n_components, max(1, KEPT_GAPS // self.rows.size)))
+        if len(groups) == 1:
+            return self._score_group(parameters, dropped)
+
+        def score(group: slice) -> Score:
+            return self._score_group(take(parameters, group), dropped)
+
+        def accumulate(weights: Responsibilities) -> Sums:
+            return concatenate(*(score(group).accumulate(weights[group]) for group in groups))
+
+        return Score(np.vstack([score(group).kernel for group in groups]), np.zeros(n_components), accumulate)
+
+    def narrowed(self, parameters: Parameters) -> "PairScorer | None":
+        """A scorer of each row's own components, each in its better way. None if that is no quicker."""
+        rows, weights = self.rows, parameters["weights"]
+        ways = (False, True) if rows.has_nested_zeros else (False,)
+        if (n_scores := len(ways) * len(weights)) == 1:
+            return None
+        by_way = np.array([self.score(parameters, dropped).kernel for dropped in ways])
+        joint = by_way.max(0) + np.log(weights)[:, None]
+        component, row = np.nonzero(~(joint < joint.max(0) - NEGLIGIBLE))
+        if len(row) > by_way.size / 2:
+            return None
+        pairs = CensoredRows(rows.layout, rows.x[row], rows.limits[row], component)
+        if pairs.size > min(n_scores * rows.size, KEPT_GAPS):
+            return None
+        dropped = by_way[:, component, row].argmax(0) > 0
+        return PairScorer(self.direction, self.total, pairs, component, row, dropped)
+
+    def _score_group(self, parameters: Parameters, dropped: bool | None) -> Score:
+        a, lost = parameters["concentration"], parameters.get("lost", UNSEEN_DROPOUT)
+        marks = None if dropped is None else np.full((len(a), len(self.rows.x)), dropped)
+        log_density, gradient = self.rows.score(
+            a, lost, total_density(self.total, parameters) if self.total else None, marks
+        )
+
+        def accumulate(weights: Responsibilities) -> Sums:
+            found = gradient(weights)
+            sums = _tree_sums(self.direction, parameters, found, weights, weights @ self.rows.hidden)
+            if self.total and (nodes := found.total_nodes):
+                of_total = self.total.score(parameters, {"log_total": _as_rows(nodes.log_total)})
+                sums |= of_total.accumulate(_as_rows(nodes.weight))
+            return sums
+
+        return Score(log_density, np.zeros(len(a)), accumulate)
+
+
+@dataclass(frozen=True, eq=False)
+class PairScorer:
+    """Scores only some pairs of a component and a row, as in sparse EM (Neal and Hinton, 1998).
+
+    The other pairs get a density of 0, so the log likelihood is a lower bound.
+    """
+
+    direction: TreeDirection
+    total: Total | None
+    pairs: CensoredRows
+    component: Int[np.ndarray, " pairs"]
+    row: Int[np.ndarray, " pairs"]
+    dropped: Bool[np.ndarray, " pairs"]
+
+    def score(self, parameters: Parameters) -> Score:
+        a, lost = parameters["concentration"], parameters.get("lost", UNSEEN_DROPOUT)
+        owner, density = self.component[self.pairs.source], None
+        if self.total:  # To the total, each pair is a component with one row.
+            own = {site: parameters[site][owner] for site in self.total.sites}
+            density = total_density(self.total, own).rearranged(np.matrix_transpose)
+        log_density, gradient = self.pairs.score(a, lost, density, self.dropped[None])
+        kernel = np.full((len(a), self.row.max() + 1), -np.inf)
+        kernel[self.component, self.row] = log_density[0]
+
+        def accumulate(weights: Responsibilities) -> Sums:
+            found = gradient(of_pairs := weights[None, self.component, self.row])
+            hidden = sum_by_index(of_pairs * self.pairs.hidden.T, self.component, len(a)).T
+            sums = _tree_sums(self.direction, parameters, found, weights, hidden)
+            if self.total and (nodes := found.total_nodes):
+                of_total = self.total.score(own, {"log_total": _as_rows(nodes.log_total.mT)})
+                by_pair = of_total.accumulate(_as_rows(nodes.weight.mT))
+                sums |= {name: sum_by_index(each.T, owner, len(a)).T for name, each in by_pair.items()}
+            return sums
+
+        return Score(kernel, np.zeros(len(a)), accumulate)
+
+
+def total_density(total: Total, parameters: Parameters) -> TotalDensity:
+    """The density of the components' log totals."""
+
+    def log_density(log_total: np.ndarray) -> np.ndarray:
+        kernel, constant, _ = total.score(parameters, {"log_total": log_total})
+        return kernel + constant[:, None]
+
+    by_row = TotalDensity(log_density, partial(total.log_density_slope, parameters))
+    return by_row.rearranged(
+        _as_rows, lambda rows, shape: rows.reshape(shape[1], shape[0], -1).swapaxes(0, 1)
+    )
+
+
+def _tree_sums(
+    direction: TreeDirection,
+    parameters: Parameters,
+    gradient: Gradient,
+    weights: Responsibilities,
+    hidden: np.ndarray,
+) -> Sums:
+    """By Fisher's identity, the gradient gives the sums that are expected of the complete rows."""
+    expected = weights.sum(1)[:, None] * direction.blocks.mean_log(parameters["concentration"])
+    of_dropout = {"lost": gradient.lost, "hidden": hidden} if "lost" in parameters else {}
+    return {"log_shares": gradient.concentration + expected} | of_dropout
+
+
+def _as_rows(nodes: Nodes) -> np.ndarray:
+    """Each node as one more row, which is how a total takes it."""
+    return nodes.swapaxes(0, 1).reshape(nodes.shape[1], -1)
