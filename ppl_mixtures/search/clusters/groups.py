@@ -40,8 +40,8 @@ def agglomerate(
     `regroup` may move rows between the groups after each join.
     """
     if points.shape[1] > MOST_AXES:
-        scores, lengths, _ = randomized_svd(points, MOST_AXES, n_iter=2, random_state=0)
-        points = scores * lengths
+        *_, axes = randomized_svd(points[:: len(points) // 2000 + 1], MOST_AXES, n_iter=2, random_state=0)
+        points = points @ axes.T
     points = np.ascontiguousarray(points)
     groups = {Group((component,)): each for component, each in enumerate(weights)}
     valleys: dict[tuple[Group, Group], float] = {}
