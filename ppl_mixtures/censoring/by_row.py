@@ -62,7 +62,7 @@ class RowsWithGaps:
                 lambda t: alpha * log_expit(t - log_scale) + beta * log_expit(log_scale - t) - constant,
                 lambda t: alpha - (alpha + beta) * expit(t - log_scale),
             )
-        log_density, gradient = self._rows.score(concentration, lost, density)
+        log_density, gradient = self._rows.score(concentration[None], lost, density)
         of_a, of_lost, nodes = gradient(np.ones(log_density.shape))
         of_total = None
         if density is not None and nodes is not None:
@@ -75,4 +75,4 @@ class RowsWithGaps:
             of_total = np.column_stack(
                 [np.bincount(source, (nodes.weight * each).sum((0, 1))) for each in slopes]
             )
-        return RowGradients(log_density[0] + self._log_base, of_a, of_lost, of_total)
+        return RowGradients(log_density[0] + self._log_base, of_a[0], of_lost[0], of_total)

@@ -36,8 +36,8 @@ class CensoredRows:
     x, limits
         What `cells.measured_and_limits` returns. No row is wholly missing, and no composition is all zero.
     owner
-        Without it, every row is scored under every set of parameters. With it, each row is scored only under
-        the set that it names, and the scores are those of a single component.
+        Without it, the parameters have shape (components, branches). With it, they have shape (components,
+        owners, branches), and each row takes those of its owner.
 
     Attributes
     ----------
@@ -74,7 +74,7 @@ class CensoredRows:
         whole[:, -1] = False
         branch_masses, known = np.hstack([x, masses[:, :-1]]), np.hstack([x > 0, whole[:, :-1]])
         ratios = np.where(known, branch_masses, 1) / np.where(whole, masses, 1)[:, layout.block]
-        self._statistics = np.hstack([np.log(ratios), known, branch_masses > 0, whole])
+        self._own_statistics = np.hstack([np.log(ratios), known, branch_masses > 0, whole])
 
     def score(
         self,
@@ -95,9 +95,8 @@ class CensoredRows:
             return log_density, gradient
 
         # A row without a measured cell may also have lost them all.
-        n_leaves = self.layout.n_leaves
-        owners = np.s_[:, None] if self.owner is None else np.s_[None, self.owner[self._empty]]
-        leaf_lost = lost[owners][..., :n_leaves]
+        n_leaves, owner = self.layout.n_leaves, None if self.owner is None else self.owner[self._empty]
+        leaf_lost = lost[:, owner, :n_leaves]
         all_lost = (np.log(leaf_lost + 1e-300) * self._anchors).sum(-1)
         log_density += self._log_weight
         joined = np.logaddexp.reduceat(log_density, np.searchsorted(self.source, np.arange(len(self.x))), 1)
@@ -107,8 +106,8 @@ class CensoredRows:
             result = gradient(weights[:, self.source] * np.exp(log_density - joined[:, self.source]))
             share = weights[:, self._empty] * np.exp(all_lost - joined[:, self._empty])
             of_lost = share[..., None] * self._anchors * (1 - leaf_lost)
-            result.lost[:, :n_leaves] += (
-                of_lost.sum(1) if self.owner is None else sum_by_index(of_lost[0].T, owners[1], len(lost)).T
+            result.lost[..., :n_leaves] += (
+                of_lost.sum(1) if owner is None else sum_by_index(of_lost.mT, owner, lost.shape[1]).mT
             )
             return result
 
@@ -122,24 +121,28 @@ class CensoredRows:
         dropped: np.ndarray | None,
     ) -> tuple[PerRow, Callable[[PerRow], Gradient]]:
         """The integral, times the factors of the branches that are measured in full."""
-        layout, a, n_sets = self.layout, concentration, len(concentration)
+        layout, a, size = self.layout, concentration, len(concentration)
         totals = sum_by_index(a, layout.block, layout.n_blocks)
-        shape = n_sets if self.owner is None else 1, -1  # The owners' parameters lie one after another.
-        laid_out = a.reshape(shape), totals.reshape(shape), lost.reshape(shape)
+        laid_out = a.reshape(size, -1), totals.reshape(size, -1), lost.reshape(size, -1)
         log_density, pullback = integrate(self._forest, *laid_out, total, self._shared_readings, dropped)
-        coefficients = np.concatenate([a, -gammaln(a), np.log1p(-lost), gammaln(totals)], 1)
-        if self.owner is None:
-            log_density += coefficients @ self._statistics.T
-        else:
-            log_density += np.vecdot(coefficients[owner := self.owner[self.source]], self._statistics)
+        coefficients = np.concatenate([a, -gammaln(a), np.log1p(-lost), gammaln(totals)], -1)
+        statistics = self._statistics(coefficients.size // size)
+        log_density += (statistics @ coefficients.reshape(size, -1).T).T
 
         def gradient(weights: PerRow) -> Gradient:
             *derivatives, total_nodes = pullback(weights)
-            of_a, of_totals, of_lost = (each.reshape(n_sets, -1) for each in derivatives)
-            if self.owner is not None:
-                weights = sparse.csr_array((weights[0], (owner, np.arange(len(owner)))), (n_sets, len(owner)))
-            logs, known, seen, whole = np.split(weights @ self._statistics, a.shape[1] * np.arange(1, 4), 1)
-            of_a += logs - known * digamma(a) + (of_totals + whole * digamma(totals))[:, layout.block]
+            of_a, of_totals, of_lost = (each.reshape(*a.shape[:-1], -1) for each in derivatives)
+            sums = (weights @ statistics).reshape(coefficients.shape)
+            logs, known, seen, whole = np.split(sums, a.shape[-1] * np.arange(1, 4), -1)
+            of_a += logs - known * digamma(a) + (of_totals + whole * digamma(totals))[..., layout.block]
             return Gradient(of_a, of_lost - seen * lost, total_nodes)
 
         return log_density, gradient
+
+    def _statistics(self, width: int) -> np.ndarray | sparse.bsr_array:
+        """Each row's statistics, in the columns of its owner's parameters."""
+        if self.owner is None:
+            return self._own_statistics
+        n_rows = len(self._own_statistics)
+        blocks = self._own_statistics[:, None], self.owner[self.source], np.arange(n_rows + 1)
+        return sparse.bsr_array(blocks, (n_rows, width))

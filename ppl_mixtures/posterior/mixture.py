@@ -67,6 +67,8 @@ class MixturePosterior(Target):
                 "alike to give it a posterior; drop repeated rows, outliers or constant columns, or use "
                 "fewer components."
             )
+        if len(rows) > self.family.n_parameters(self.mode):  # Then no draw moves a row to a far component.
+            self.rows = rows.narrowed(self.mode)
         self.responsibilities = responsibilities(rows, self.mode)
         chances = self.responsibilities.T
         weights = chances * rows.weights

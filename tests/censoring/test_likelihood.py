@@ -135,11 +135,11 @@ def test_rows_that_share_parameters_score_as_they_do_alone(tree):
     together, gradient = CensoredRows(tree.layout, x, limits).score(a, 0.01)
     for component in range(2):
         own = CensoredRows(tree.layout, x, limits, np.arange(len(x))).score(
-            np.tile(a[component], (len(x), 1)), 0.01
+            np.tile(a[component], (1, len(x), 1)), 0.01
         )
         np.testing.assert_allclose(together[component], own[0][0], atol=2e-3)
         found = gradient(np.ones(together.shape)).concentration[component]
-        np.testing.assert_allclose(found, own[1](np.ones((1, len(x)))).concentration.sum(0), atol=0.05)
+        np.testing.assert_allclose(found, own[1](np.ones((1, len(x)))).concentration[0].sum(0), atol=0.05)
 
 
 @pytest.mark.parametrize("tree", [*FLAT, *NESTED])

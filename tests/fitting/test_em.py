@@ -6,8 +6,9 @@ from scipy import special
 import ppl_mixtures as ppm
 from ppl_mixtures.censoring.limits import Limits
 from ppl_mixtures.families import Censored, Compositions, PositiveVectors
+from ppl_mixtures.families.factor import concatenate
 from ppl_mixtures.fitting import rows as rows_module
-from ppl_mixtures.fitting.e_step import e_step, responsibilities
+from ppl_mixtures.fitting.e_step import e_step, log_joint, responsibilities
 from ppl_mixtures.fitting.em import fit_em
 from ppl_mixtures.fitting.initialize import from_responsibilities, k_means
 from ppl_mixtures.fitting.rows import Rows
@@ -118,3 +119,10 @@ def test_narrowed_rows_give_the_sums_of_all_the_components(positive):
     assert narrowed.log_likelihood == pytest.approx(full.log_likelihood, abs=1e-3)
     for name, sums in full.sums.items():
         np.testing.assert_allclose(narrowed.sums[name], sums, atol=5e-3)
+
+    # A posterior scores the components of several draws at once.
+    other = parameters | {"concentration": 1.1 * parameters["concentration"]}
+    for (_, both), (_, second) in zip(
+        near.map(log_joint, concatenate(parameters, other)), near.map(log_joint, other), strict=True
+    ):
+        np.testing.assert_allclose(both[3:], second, atol=1e-3)

@@ -229,10 +229,11 @@ def test_the_default_search_finds_the_clusters_and_the_tree_despite_gaps(gaps):
         if gaps == "zeros"
         else np.where(random.random(x.shape) < 0.1, np.nan, x)
     )
-    fit, clean = (ppm.NestedDirichletMixture(random_state=0).fit(each) for each in (holed, x))
+    fit = ppm.NestedDirichletMixture(random_state=0).fit(holed)
+    told = ppm.NestedDirichletMixture(2, tree=NESTED, random_state=0).fit(holed)
     assert fit.n_components_ == 2
     assert _leaf_sets(NESTED) <= _leaf_sets(fit.tree_)
-    assert adjusted_rand_score(clean.predict(holed), fit.predict(holed)) > 0.9
+    assert adjusted_rand_score(told.predict(holed), fit.predict(holed)) > 0.9
 
 
 def test_a_component_that_misses_a_whole_column_borrows_it():

@@ -61,7 +61,7 @@ class GapScorer:
         if pairs.size > min(n_scores * rows.size, KEPT_GAPS):
             return None
         dropped = by_way[:, component, row].argmax(0) > 0
-        return PairScorer(self.direction, self.total, pairs, component, row, dropped)
+        return PairScorer(self.direction, self.total, len(weights), pairs, component, row, dropped)
 
     def _score_group(self, parameters: Parameters, dropped: bool | None) -> Score:
         a, lost = parameters["concentration"], parameters.get("lost", UNSEEN_DROPOUT)
@@ -85,33 +85,40 @@ class GapScorer:
 class PairScorer:
     """Scores only some pairs of a component and a row, as in sparse EM (Neal and Hinton, 1998).
 
-    The other pairs get a density of 0, so the log likelihood is a lower bound.
+    The other pairs get a density of 0, so the log likelihood is a lower bound. The parameters may be those of
+    several mixtures of one `size`, one after another, as a posterior's draws are.
     """
 
     direction: TreeDirection
     total: Total | None
+    size: int
     pairs: CensoredRows
     component: Int[np.ndarray, " pairs"]
     row: Int[np.ndarray, " pairs"]
     dropped: Bool[np.ndarray, " pairs"]
 
     def score(self, parameters: Parameters) -> Score:
-        a, lost = parameters["concentration"], parameters.get("lost", UNSEEN_DROPOUT)
-        owner, density = self.component[self.pairs.source], None
+        a = parameters["concentration"]
+        lost = np.broadcast_to(parameters.get("lost", UNSEEN_DROPOUT), a.shape)
+        component = np.arange(0, len(a), self.size)[:, None] + self.component
+        owner, density = component[:, self.pairs.source].ravel(), None
         if self.total:  # To the total, each pair is a component with one row.
             own = {site: parameters[site][owner] for site in self.total.sites}
-            density = total_density(self.total, own).rearranged(np.matrix_transpose)
-        log_density, gradient = self.pairs.score(a, lost, density, self.dropped[None])
+            density = total_density(self.total, own).rearranged(
+                lambda nodes: nodes.reshape(len(nodes), -1, 1)
+            )
+        shape, dropped = (len(component), self.size, -1), np.broadcast_to(self.dropped, component.shape)
+        log_density, gradient = self.pairs.score(a.reshape(shape), lost.reshape(shape), density, dropped)
         kernel = np.full((len(a), self.row.max() + 1), -np.inf)
-        kernel[self.component, self.row] = log_density[0]
+        kernel[component, self.row] = log_density
 
         def accumulate(weights: Responsibilities) -> Sums:
-            found = gradient(of_pairs := weights[None, self.component, self.row])
-            hidden = sum_by_index(of_pairs * self.pairs.hidden.T, self.component, len(a)).T
+            found = gradient(of_pairs := weights[component, self.row])
+            hidden = sum_by_index(of_pairs[:, None] * self.pairs.hidden.T, self.component, self.size).mT
             sums = _tree_sums(self.direction, parameters, found, weights, hidden)
             if self.total and (nodes := found.total_nodes):
-                of_total = self.total.score(own, {"log_total": _as_rows(nodes.log_total.mT)})
-                by_pair = of_total.accumulate(_as_rows(nodes.weight.mT))
+                log_total, weight = (each.reshape(len(each), -1).T for each in nodes)
+                by_pair = self.total.score(own, {"log_total": log_total}).accumulate(weight)
                 sums |= {name: sum_by_index(each.T, owner, len(a)).T for name, each in by_pair.items()}
             return sums
 
@@ -139,9 +146,14 @@ def _tree_sums(
     hidden: np.ndarray,
 ) -> Sums:
     """By Fisher's identity, the gradient gives the sums that are expected of the complete rows."""
-    expected = weights.sum(1)[:, None] * direction.blocks.mean_log(parameters["concentration"])
-    of_dropout = {"lost": gradient.lost, "hidden": hidden} if "lost" in parameters else {}
-    return {"log_shares": gradient.concentration + expected} | of_dropout
+    a = parameters["concentration"]
+    sums = {
+        "log_shares": gradient.concentration.reshape(a.shape)
+        + weights.sum(1)[:, None] * direction.blocks.mean_log(a)
+    }
+    if "lost" in parameters:
+        sums |= {"lost": gradient.lost.reshape(a.shape), "hidden": hidden.reshape(a.shape)}
+    return sums
 
 
 def _as_rows(nodes: Nodes) -> np.ndarray:
