@@ -5,7 +5,7 @@ from scipy.cluster.hierarchy import dendrogram
 
 from ppl_mixtures.estimators.base import BaseMixture
 from ppl_mixtures.estimators.hierarchies import Linkage, Metric
-from ppl_mixtures.plots.style import component_names, look, new_axes
+from ppl_mixtures.plots.style import component_names, look, mixture, new_axes
 
 DISTANCES = {
     "bhattacharyya": "Bhattacharyya distance",
@@ -39,7 +39,7 @@ def plot_dendrogram(
     -------
     Axes
     """
-    merges, size = fit.hierarchy(metric, method), fit.n_components_
+    merges, size = mixture(fit).hierarchy(metric, method), fit.n_components_
     clusters = fit.component_clusters(n_clusters, metric=metric, method=method)
     ax = new_axes(ax, 6.5, max(2.5, 1 + 0.28 * size))
     alone: dict[str, list] = {"icoord": [], "dcoord": [], "leaves": [0]}

@@ -48,6 +48,9 @@ def plot_effects(
 ) -> Axes:
     """A forest plot of the credible effects, term by term.
 
+    A numerical term is shown for a rise of about one standard deviation, rounded to a power of ten. Its
+    label then says so, as in `depth +100`.
+
     Parameters
     ----------
     model : regression
@@ -75,7 +78,10 @@ def plot_effects(
     ]
     ax = _forest(
         shown,
-        [f"{short(term, 24)}: {name}" for term, name in zip(shown.term, branches, strict=True)],
+        [
+            f"{short(term, 24)}{rise}: {name}"
+            for term, rise, name in zip(shown.term, shown.rise, branches, strict=True)
+        ],
         model,
         level,
         ax,
@@ -99,6 +105,8 @@ def plot_effect_tree(
     ax: Axes | None = None,
 ) -> Axes:
     """The tree as an outline, with one term's effect beside each branch. Credible effects are in color.
+
+    A numerical term is shown for the same rise as in `plot_effects`.
 
     Parameters
     ----------
@@ -135,9 +143,8 @@ def plot_effect_tree(
     for label in ax.get_yticklabels():
         label.set_fontfamily("monospace")
     some = f"\nthe clearest {len(lines)} of {n_branches:,} branches" * (len(lines) < n_branches)
-    ax.set_title(
-        f"{literal(short(str(term)))}: in color if credible at an FDR of {percent(fdr)}{some}", fontsize=9
-    )
+    title = literal(short(str(term))) + effects.rise[0]
+    ax.set_title(f"{title}: in color if credible at an FDR of {percent(fdr)}{some}", fontsize=9)
     return ax
 
 
@@ -243,11 +250,23 @@ def _checked(model: object) -> BaseRegression:
 
 
 def _effects(model: BaseRegression, fdr: float, level: float) -> pd.DataFrame:
+    """`model.effects` for a round rise in each term, which the column `rise` gives as text."""
     if (effects := _checked(model).effects(fdr, level=level)).empty:
         raise ValueError(
             f"The formula {model.formula!r} has no term but the intercept, so no effect to show."
         )
-    return effects
+    steps = effects.term.map(_steps(model.result_.mean))
+    effects[["estimate", "low", "high"]] = effects[["estimate", "low", "high"]].mul(steps, axis=0)
+    return effects.assign(rise=[f" +{step:g}" * (step != 1) for step in steps])
+
+
+def _steps(coding: Coding) -> dict[str, float]:
+    """A round rise in each term, so that effects in any units can share an axis. An indicator's is 1."""
+    moments = np.linalg.inv(coding.basis)[:, 1:]
+    mean, spread = moments[0], np.linalg.norm(moments[1:], axis=0)
+    is_indicator = np.isclose(spread**2, mean * (1 - mean), atol=0)
+    steps = np.where(is_indicator, 1, 10 ** np.round(np.log10(spread)))
+    return dict(zip(coding.terms[1:], steps.tolist(), strict=True))
 
 
 def _names(model: BaseRegression) -> BranchNames:
@@ -280,7 +299,10 @@ def _forest(
     ax.minorticks_off()
     ax.grid(axis="x", color="0.9", linewidth=0.6)
     against = "" if model.kind == "positive" else " against the unchanged bulk"
-    ax.set_xlabel(f"fold change{against},\nfor one unit of the term, with {percent(level)} intervals")
+    ax.set_xlabel(
+        f"fold change{against}, with {percent(level)} intervals,\n"
+        "for one unit of the term or the rise beside its name"
+    )
     ax.set_ylim(max(len(names), 1) - 0.5, -0.5)
     return ax
 

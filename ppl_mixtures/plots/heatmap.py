@@ -16,8 +16,8 @@ from ppl_mixtures.estimators.counts import DirichletTreeMultinomialMixture
 from ppl_mixtures.estimators.settings import whole_number
 from ppl_mixtures.plots.dots import most_telling, omissions
 from ppl_mixtures.plots.names import BranchNames
-from ppl_mixtures.plots.rows import Cells, shares, shown_rows
-from ppl_mixtures.plots.style import literal, look, new_axes, percent, short
+from ppl_mixtures.plots.rows import Cells, shown_rows, whole_totals
+from ppl_mixtures.plots.style import literal, look, mixture, new_axes, percent, short
 from ppl_mixtures.result import leaf_shares
 
 if TYPE_CHECKING:
@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 
 GROUP_COLORS = [*colormaps["Set3"](range(12)), *colormaps["Dark2"](range(8))]
 """They differ from the components' colours, beside which they are drawn."""
+NUMBER_WIDTH = 0.03
+"""The share of the map's width that a component's number needs."""
 
 
 def plot_heatmap(
@@ -63,7 +65,7 @@ def plot_heatmap(
     -------
     Axes
     """
-    tree, rows = fit.tree_, shown_rows(fit, X, groups)
+    tree, rows = mixture(fit).tree_, shown_rows(fit, X, groups)
     means = leaf_shares(tree, fit.result_.parameters["concentration"])
     overall = fit.weights_ @ means
     parts = most_telling(fit, means)[: whole_number("max_parts", max_parts)]
@@ -71,8 +73,9 @@ def plot_heatmap(
     names = list(map(BranchNames(tree, overall, taxonomy).part, parts))
     if standardize is None:
         standardize = not isinstance(fit, DirichletTreeMultinomialMixture)
-    amounts = standardize and fit.result_.family.units is not None
-    values = (rows.values if amounts else shares(rows.values))[:, parts]
+    values, units = rows.values[:, parts], fit.result_.family.units
+    if units is None or not standardize:
+        values = values / whole_totals(rows.values, means[rows.components] * (1 if units is None else units))
 
     # Within a component, rows go by their known group and then by the part that marks the component most.
     roots = np.sqrt(means[:, parts])
@@ -104,15 +107,27 @@ def plot_heatmap(
 
     present, sizes = np.unique(rows.components, return_counts=True)
     ax.vlines(sizes.cumsum()[:-1], top, len(parts) - 0.5, color="black", linewidth=0.6)
-    ax.set_xticks(sizes.cumsum() - sizes / 2, map(str, present), fontsize=8)
+    numbered = _with_room(sizes.cumsum() - sizes / 2, NUMBER_WIDTH * len(values))
+    ax.set_xticks(list(numbered.values()), map(str, present[list(numbered)]), fontsize=8)
     lines = [*(top + 0.5 + np.arange(len(strips))), *range(len(parts))]
     ax.set_yticks(lines, map(literal, [*strips, *names]), fontsize=8)
     ax.tick_params(length=0, labeltop=True, labelbottom=False)
     ax.spines[:].set_visible(False)
     ax.set(xlim=(0, len(values)), ylim=(len(parts) - 0.5, top))
-    ax.set_xlabel(f"{len(values):,} rows", fontsize=9)
+    ax.set_xlabel(
+        f"{len(values):,} rows" + "; grey cells are missing" * bool(np.isnan(values).any()), fontsize=9
+    )
     ax.set_title(omissions(fit, len(parts), len(tree.leaves), "parts"), fontsize=9)
     return ax
+
+
+def _with_room(places: np.ndarray, width: float) -> dict[int, float]:
+    """The rising places, by position, without those whose label would run into the one before."""
+    kept: dict[int, float] = {}
+    for position, place in enumerate(places):
+        if place >= max(kept.values(), default=-np.inf) + width:
+            kept[position] = place
+    return kept
 
 
 def _draw_cells(ax: Axes, values: Cells, standardize: bool) -> None:

@@ -15,8 +15,17 @@ from ppl_mixtures.estimators.base import BaseMixture
 from ppl_mixtures.estimators.counts import DirichletTreeMultinomialMixture
 from ppl_mixtures.estimators.settings import one_of
 from ppl_mixtures.plots.names import BranchNames
-from ppl_mixtures.plots.rows import Cells, shares, shown_rows
-from ppl_mixtures.plots.style import Style, component_names, literal, look, new_axes, short, side_legend
+from ppl_mixtures.plots.rows import Cells, shown_rows
+from ppl_mixtures.plots.style import (
+    Style,
+    component_names,
+    literal,
+    look,
+    mixture,
+    new_axes,
+    short,
+    side_legend,
+)
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -72,7 +81,7 @@ def plot_ordination(
     .. [Aitchison] J. Aitchison (1983). Principal component analysis of compositional data. Biometrika 70,
        57-65.
     """
-    rows = shown_rows(fit, X, groups)
+    rows = shown_rows(mixture(fit), X, groups)
     if len(rows.values) < 3:
         raise ValueError(f"An ordination needs at least 3 rows, and X has {len(rows.values)}.")
     if transform is None:
@@ -116,7 +125,7 @@ def _transformed(values: Cells, transform: Transform) -> Cells:
     """The coordinates of the rows. A missing cell is put at its column's median."""
     values = np.where(np.isnan(values), np.ma.median(np.ma.masked_invalid(values), 0).filled(0), values)
     if transform == "hellinger":
-        return np.sqrt(shares(values))
+        return np.sqrt(values / values.sum(1, keepdims=True))
     least = np.min(values, 0, where=values > 0, initial=values.max())
     logs = np.log(np.maximum(values, least / 2))
     if transform == "log_ratio":

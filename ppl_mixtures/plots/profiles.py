@@ -10,7 +10,8 @@ from ppl_mixtures.estimators.settings import whole_number
 from ppl_mixtures.families.beta_prime import total_quantile
 from ppl_mixtures.plots.dots import Sites, Values, most_telling, omissions, plot_dots
 from ppl_mixtures.plots.names import BranchNames
-from ppl_mixtures.plots.rows import Members, TableOrDraws
+from ppl_mixtures.plots.rows import Cells, Members, TableOrDraws, Weights, whole_totals
+from ppl_mixtures.plots.style import mixture
 from ppl_mixtures.result import leaf_shares
 
 if TYPE_CHECKING:
@@ -53,7 +54,7 @@ def plot_profiles(
     -------
     Axes
     """
-    tree, units = fit.tree_, fit.result_.family.units
+    tree, units = mixture(fit).tree_, fit.result_.family.units
     shares = leaf_shares(tree, fit.result_.parameters["concentration"])
 
     def fitted(sites: Sites) -> Values:
@@ -63,12 +64,17 @@ def plot_profiles(
         return means * total_quantile(sites, 0.5)[..., None] * units
 
     def observed(members: Members) -> Values:
+        def totals_of(x: Cells, weights: Weights) -> np.ndarray:
+            return whole_totals(x if units is None else x / units, weights @ shares)
+
+        means = members.mean(lambda x, weights: x / totals_of(x, weights))
         if units is None:
-            return members.mean(lambda x: x / x.sum(1, keepdims=True))
-        totals = members.read(slice(None)) @ (1 / units)
+            return means
+        with np.errstate(invalid="ignore"):  # An outlier has no weights, and so no total.
+            totals = totals_of(members.read(slice(None)), members.weights)[:, 0]
         weights = members.weights.T * np.isfinite(totals) + 1e-300
         medians = [np.quantile(np.nan_to_num(totals), 0.5, weights=w, method="inverted_cdf") for w in weights]
-        return members.mean(lambda x: x / (x @ (1 / units))[:, None]) * np.array(medians)[:, None]
+        return means * np.array(medians)[:, None]
 
     parts = most_telling(fit, shares)[: whole_number("max_parts", max_parts)]
     parts = parts[np.argsort(-fit.weights_ @ fitted(fit.site_values())[:, parts] if sort else parts)]

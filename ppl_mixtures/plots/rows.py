@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from xarray import DataTree
 
 Cells = Float[np.ndarray, "rows parts"]
+Weights = Float[np.ndarray, "rows components"]
 TableOrDraws: TypeAlias = Union[TableLike, "DataTree"]
 
 MOST_ROWS = 3000
@@ -55,10 +56,10 @@ def shown_rows(fit: BaseMixture, X: TableLike, groups: ArrayLike | None = None) 
     return shown._replace(groups=codes, group_names=["unknown" if pd.isna(n) else str(n) for n in names])
 
 
-def shares(values: Cells) -> Cells:
-    """Each cell's share of the measured part of its row."""
-    totals = np.nansum(values, 1, keepdims=True)
-    return values / np.where(totals > 0, totals, 1)
+def whole_totals(values: Cells, expected: Cells) -> Float[np.ndarray, "rows 1"]:
+    """Each row's total, with its missing cells taken to hold their `expected` share of it."""
+    measured = expected.sum(1, where=~np.isnan(values)) / expected.sum(1)
+    return (np.nansum(values, 1) / measured)[:, None]
 
 
 class Members(NamedTuple):
@@ -66,7 +67,7 @@ class Members(NamedTuple):
 
     read: Callable[[slice], Cells]
     """Gives some of the rows, so that a sparse table is never dense all at once."""
-    weights: Float[np.ndarray, "rows components"]
+    weights: Weights
 
     @classmethod
     def of(cls, fit: BaseMixture, X: TableOrDraws) -> "Members":
@@ -84,12 +85,14 @@ class Members(NamedTuple):
             lambda run: result.family.observations(values[run]), result.responsibilities(values) * kept
         )
 
-    def mean(self, statistic: Callable[[Cells], np.ndarray]) -> Float[np.ndarray, "components lines"]:
+    def mean(
+        self, statistic: Callable[[Cells, Weights], np.ndarray]
+    ) -> Float[np.ndarray, "components lines"]:
         """Each component's mean of some statistics of a row, over the rows in which they are not NaN."""
         sums, counts = 0.0, 0.0
         for run in slices(len(self.weights), rows_per_chunk(self.read(slice(1)).size)):
             with np.errstate(invalid="ignore"):
-                values = statistic(self.read(run) * 1.0)
+                values = statistic(self.read(run) * 1.0, self.weights[run])
             sums += self.weights[run].T @ np.nan_to_num(values)
             counts += self.weights[run].T @ ~np.isnan(values)
         return sums / np.where(np.asarray(counts) >= 0.5, counts, np.nan)

@@ -4,7 +4,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 
 from ppl_mixtures.estimators.base import BaseMixture
-from ppl_mixtures.plots.style import new_axes, side_legend
+from ppl_mixtures.plots.style import mixture, new_axes, side_legend
 from ppl_mixtures.search.search import EVIDENCE
 
 
@@ -13,7 +13,7 @@ def plot_selection(fit: BaseMixture, *, ax: Axes | None = None) -> Axes:
 
     A dashed line leads from the search's components to the clusters that "auto" joined them into.
     """
-    search = fit.moves_
+    search = mixture(fit).moves_
     if search.empty:
         raise ValueError("This fit climbed from the last one and made no search; fit with warm_start=False.")
     ax = new_axes(ax, 8)

@@ -7,6 +7,8 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.ticker import Locator
 
+from ppl_mixtures.estimators.base import BaseMixture
+
 MARKERS = "osD^vP<>X"
 LONGEST_NAME = 36
 FEWEST_TICKS = 4
@@ -15,6 +17,16 @@ PAGE_WIDTH = 7.0
 
 Style = dict[str, Any]
 """Keywords for matplotlib."""
+
+
+def mixture(fit: object) -> BaseMixture:
+    """The first argument of a mixture's plot, checked."""
+    if not isinstance(fit, BaseMixture):
+        raise ValueError(
+            f"fit is a {type(fit).__name__}; pass a fitted mixture, or one of a classifier's estimators_. "
+            "A regression has plot_effects, plot_effect_tree and plot_shares."
+        )
+    return fit
 
 
 def new_axes(ax: Axes | None, width: float = PAGE_WIDTH, height: float = 4.5) -> Axes:

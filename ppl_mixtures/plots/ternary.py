@@ -13,7 +13,7 @@ from scipy.ndimage import gaussian_filter, map_coordinates
 from ppl_mixtures.aliases import TableLike
 from ppl_mixtures.estimators.base import BaseMixture
 from ppl_mixtures.plots.rows import shown_rows
-from ppl_mixtures.plots.style import component_names, literal, look, new_axes, short, side_legend
+from ppl_mixtures.plots.style import component_names, literal, look, mixture, new_axes, short, side_legend
 from ppl_mixtures.trees import Tree
 from ppl_mixtures.trees.matching import match_names
 from ppl_mixtures.trees.names import is_group, listing
@@ -50,7 +50,7 @@ def plot_ternary(
     -------
     Axes
     """
-    titles, members = _read_groups(groups, fit.tree_)
+    titles, members = _read_groups(groups, mixture(fit).tree_)
     draws, _ = _shares(np.asarray(fit.sample(N_DRAWS, random_state=0)[0]) @ members)
     points, labels = np.empty((0, 3)), np.empty(0, int)
     if X is not None:

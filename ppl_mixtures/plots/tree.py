@@ -9,7 +9,8 @@ from ppl_mixtures.estimators.base import BaseMixture
 from ppl_mixtures.estimators.settings import whole_number
 from ppl_mixtures.plots.dots import Sites, Values, most_telling, omissions, plot_dots
 from ppl_mixtures.plots.names import BranchNames
-from ppl_mixtures.plots.rows import Cells, TableOrDraws
+from ppl_mixtures.plots.rows import Cells, TableOrDraws, Weights
+from ppl_mixtures.plots.style import mixture
 from ppl_mixtures.result import branch_shares, leaf_shares
 from ppl_mixtures.trees import Tree
 
@@ -58,7 +59,7 @@ def plot_tree(
     -------
     Axes
     """
-    tree, units = fit.tree_, fit.result_.family.units
+    tree, units = mixture(fit).tree_, fit.result_.family.units
     lines = outline(tree, _choose_branches(fit, whole_number("max_branches", max_branches)))
     branches, above, _ = map(list, zip(*lines, strict=True))
     names = BranchNames(tree, fit.weights_ @ leaf_shares(tree, fit.concentration_.to_numpy()), taxonomy)
@@ -72,7 +73,7 @@ def plot_tree(
         # The shares down a path are independent, so the mean of this ratio is the ratio of the means.
         return shares_of_above(leaf_shares(tree, sites["concentration"]))
 
-    def of_rows(values: Cells) -> np.ndarray:
+    def of_rows(values: Cells, _weights: Weights) -> np.ndarray:
         return shares_of_above(values if units is None else values / units)
 
     ax = plot_dots(

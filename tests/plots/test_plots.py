@@ -238,3 +238,22 @@ def test_rows_of_sparse_counts_with_an_empty_one(plot, ax):
     assert 599 in [len(line.get_xdata()) for line in ax.lines] + [
         image.get_array().shape[1] for image in ax.images
     ]
+
+
+def test_a_missing_cell_neither_hides_its_row_nor_swells_the_other_shares(fit, ax):
+    """The part "c" is a tenth of every component, and the rows are in units of their own."""
+    rows = X.assign(c=np.nan).mul(np.arange(1, 601), axis=0)
+    plots.plot_profiles(fit, rows, level=None, ax=ax)
+    expected = pd.Series(np.average(X, 0, fit.predict_proba(X)[:, 0]), NAMES).mask(rows.isna().all())
+    np.testing.assert_allclose(line(ax, "_observed 0").get_xdata(), expected[names(ax)], rtol=0.02)
+
+    ax.clear()
+    plots.plot_heatmap(fit, rows, standardize=False, ax=ax)
+    assert ax.images[0].get_array().sum(0).mean() == pytest.approx(1 - X["c"].mean(), abs=0.005)
+    assert "grey cells are missing" in ax.get_xlabel()
+
+
+def test_the_heat_maps_numbers_do_not_run_together(fit, ax):
+    labels = fit.predict(X)
+    plots.plot_heatmap(fit, pd.concat([X[labels == 0], X[labels == 1][:2], X[labels == 2][:2]]), ax=ax)
+    assert [label.get_text() for label in ax.get_xticklabels()] == ["0", "1"]

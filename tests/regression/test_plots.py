@@ -59,3 +59,21 @@ def test_shares_follow_the_predictions_inside_their_bands(model, covariates, tab
         model, covariates, table, "site", draws=draws, ax=ax
     ).figure.draw_without_rendering()
     assert [label.get_text() for label in ax.get_xticklabels()] == ["east", "north", "west"]
+
+
+def test_a_term_in_small_units_is_shown_for_a_rise_that_can_be_seen(covariates, amounts, ax):
+    rare = np.arange(len(covariates)) < 4
+    model = ppm.NestedDirichletRegression("dose + rare").fit(
+        covariates.assign(dose=100 * covariates.dose / covariates.dose.std(), rare=rare), amounts
+    )
+    estimates = model.effects().groupby("term", sort=False).estimate
+    for (term, expected), step, label in zip(estimates, (100, 1), ("dose +100:", "rare:"), strict=True):
+        ax.clear()
+        ppm.plots.plot_effect_tree(model, term, ax=ax)
+        assert ax.get_title().startswith(label)
+        np.testing.assert_allclose(np.log(ax.collections[1].get_offsets()[:, 0]), step * expected)
+
+
+def test_a_mixtures_plot_names_those_of_a_regression(model, table):
+    with pytest.raises(ValueError, match="A regression has plot_effects"):
+        ppm.plots.plot_heatmap(model, table)
