@@ -1,7 +1,7 @@
 site_name: ppl_mixtures
 nav:
   - index.md
-  - Fitting: [families.md, input.md, zeros.md, trees.md, fitting.md, search.md, clusters.md, pooling.md, uncertainty.md, scale.md]
+  - Mixtures: [families.md, input.md, zeros.md, trees.md, fitting.md, search.md, clusters.md, pooling.md, uncertainty.md, scale.md]
   - regression.md
   - Using a fit: [checking.md, hierarchies.md, classification.md, plots.md]
   - Building blocks: [distributions.md, models.md]
