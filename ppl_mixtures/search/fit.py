@@ -77,7 +77,7 @@ def fit_mixture(search: Search, plan: Plan, rows: Rows) -> Outcome:
 
     posed, rows, joins = rows.family, rows.with_family(best.rows.family), list[Join]()
     if n_rows > size and plan.size is None and plan.method != "closed_form":
-        best = add_rare_clusters(search, best, rows)
+        best = add_rare_clusters(search, best, rows, only_clusters=plan.seeks_clusters)
     if plan.seeks_clusters:
         best, joins = one_for_each_cluster(search, best)
     model = [best.size, zlib.crc32(np.array(best.rows.family.tree.parents).tobytes())]

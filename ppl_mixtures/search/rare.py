@@ -1,5 +1,7 @@
 """Finds clusters that are too rare to have been in the search's sample, among the rows that score worst."""
 
+from dataclasses import replace
+
 import numpy as np
 from scipy import sparse
 
@@ -8,18 +10,21 @@ from ppl_mixtures.families import Family, Parameters
 from ppl_mixtures.families.factor import concatenate, take
 from ppl_mixtures.fitting.e_step import normalize
 from ppl_mixtures.fitting.rows import Chunk, Rows
+from ppl_mixtures.search.clusters.joining import find_clusters
 from ppl_mixtures.search.clusters.outliers import log_densities
 from ppl_mixtures.search.criteria import Learned
 from ppl_mixtures.search.moves import from_k_means, remove, split
+from ppl_mixtures.search.rounding import Grid
 from ppl_mixtures.search.search import EVIDENCE, Candidate, Search, run_search
 
 WORST_ROWS = 200
 
 
-def add_rare_clusters(search: Search, fit: Candidate, rows: Rows) -> Candidate:
+def add_rare_clusters(search: Search, fit: Candidate, rows: Rows, *, only_clusters: bool) -> Candidate:
     """Fits a mixture to the worst of all the rows, and adds its components that pay on the whole table.
 
-    Their rows join the sample. The tail of a common cluster does not pay, since the fit expects such rows.
+    Their rows join the sample. The tail of a common cluster pays only if it is heavier than the fit expects,
+    and `only_clusters` leaves such components out.
     """
     worst = Rows(rows.family, _worst_values(rows, fit.parameters))
     aside = Search(search.seed, search.max_components - fit.size, Learned(), search.criterion)
@@ -33,21 +38,33 @@ def add_rare_clusters(search: Search, fit: Candidate, rows: Rows) -> Candidate:
     log_odds = np.log(n / n_rows)[:, None] + rivals - _scores(worst, fit.parameters)
     gains = np.vecdot(found.responsibilities, np.logaddexp(0, log_odds)) - n
     pays = gains > worst.family.parameter_lengths(*found.state[:2]) + EVIDENCE * n
+
+    def with_components(chosen: np.ndarray) -> Candidate:
+        theirs = worst.values[np.flatnonzero(log_odds[chosen].max(0) > 0)]
+        stack = sparse.vstack if sparse.issparse(theirs) else np.vstack
+        sample = Rows(
+            rows.family, stack([fit.rows.values, theirs]), np.r_[fit.rows.weights, np.ones(theirs.shape[0])]
+        )
+        added = take(found.parameters, np.flatnonzero(chosen)) | {"weights": n[chosen] / sample.count}
+        on_sample = replace(search, grid=search.grid and Grid.of(sample.values, sample.weights))
+        return on_sample.settle(sample, concatenate(fit.parameters, added))
+
+    if only_clusters and pays.any():
+        pays[pays] = _stand_apart(with_components(pays), fit.size)
     if not pays.any():
         return fit
-
-    theirs = worst.values[np.flatnonzero(log_odds[pays].max(0) > 0)]
-    stack = sparse.vstack if sparse.issparse(theirs) else np.vstack
-    sample = Rows(
-        rows.family, stack([fit.rows.values, theirs]), np.r_[fit.rows.weights, np.ones(theirs.shape[0])]
-    )
-    added = take(found.parameters, np.flatnonzero(pays)) | {"weights": n[pays] / sample.count}
-    search.grid = search.grid and type(search.grid).of(sample.values, sample.weights)
-    before = search.settle(sample, fit.parameters).length - fit.length
+    larger = with_components(pays)
+    search.grid = larger.grid
+    before = search.settle(larger.rows, fit.parameters).length - fit.length
     search.moves[:] = [move._replace(length=move.length + before) for move in search.moves]
-    larger = search.settle(sample, concatenate(fit.parameters, added))
     search.note("add rare rows", (), larger)
     return larger
+
+
+def _stand_apart(fit: Candidate, n_common: int) -> np.ndarray:
+    """Whether each component after the first `n_common` is in a cluster without any of those."""
+    cluster = (fit.responsibilities @ find_clusters(fit)[0].T).argmax(1)
+    return ~np.isin(cluster[n_common:], cluster[:n_common])
 
 
 def _worst_values(rows: Rows, parameters: Parameters) -> np.ndarray:
