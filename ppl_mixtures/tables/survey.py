@@ -12,6 +12,7 @@ from ppl_mixtures.exceptions import warn_about_table
 from ppl_mixtures.parallel.chunks import row_slices
 from ppl_mixtures.parallel.threads import in_threads
 from ppl_mixtures.tables.arguments import read_limits
+from ppl_mixtures.tables.rounding import rounding_steps
 from ppl_mixtures.tables.table import Columns, Table
 
 PerColumn = Float[np.ndarray, " columns"]
@@ -79,8 +80,9 @@ def fit_limits(
 ) -> tuple[Limits, Table]:
     """The limits of a table that is to be fitted, and the table with the limits that differ by cell in it.
 
-    A column without a limit takes its smallest positive value. Compositions that have no limits at all take
-    each column's smallest share, unless their zeros plainly follow the rows' sums.
+    A column without a limit takes its smallest positive value, or half of that if it is one rounding step, so
+    that rounding made the zeros. Compositions that have no limits at all take each column's smallest share in
+    the same way, unless their zeros plainly follow the rows' sums.
     """
     values, total, is_closed = table.values, 1.0, False
     sample = values[:: len(values) // 10_000 + 1]
@@ -89,9 +91,13 @@ def fit_limits(
         total = float(np.median(table.sharding.gather(np.median(sums))))
         is_alike = ((sums < total * SAME_UNITS) & (sums > total / SAME_UNITS)) | np.isnan(sample).any(1)
         is_closed = bool(table.sharding.gather(is_alike.mean()).min() > 0.95)
-    limits = Limits(_finite(found.smallest), found.n_zeros > 0, total, is_closed=is_closed)
+    lowered = np.ones(values.shape[1])
+    if (had_zeros := found.n_zeros > 0).any():
+        steps = table.sharding.gather(rounding_steps(sample[:, had_zeros], np.ones(len(sample)))).min(0)
+        lowered[had_zeros] = np.where(found.smallest[had_zeros] < 1.5 * steps, 0.5, 1)
+    limits = Limits(lowered * _finite(found.smallest), had_zeros, total, is_closed=is_closed)
     if (stated := read_limits(detection_limit, table, columns)) is None:
-        shares = _finite(found.smallest_share)
+        shares = lowered * _finite(found.smallest_share)
         gain = found.n_zeros @ np.log(limits.by_column / shares) - found.log_totals
         if composition and gain <= CLEARLY_HIGHER * found.n_zeros.sum():
             limits = replace(

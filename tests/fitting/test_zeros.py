@@ -245,3 +245,10 @@ def test_a_component_that_misses_a_whole_column_borrows_it():
     fit = ppm.NestedDirichletMixture(3, tree="flat", random_state=0).fit(x)
     assert fit.converged_
     np.testing.assert_allclose(fit.impute(x)[:200, 4].mean(), 5 / 85, rtol=0.3)
+
+
+def test_a_zero_in_a_rounded_column_lies_under_half_a_step():
+    x = 100 * np.random.default_rng(13).dirichlet([0.8, 30, 40], 3000)
+    fit = ppm.NestedDirichletMixture(1, tree="flat", random_state=0).fit(rounded := x.round(1))
+    assert fit.detection_limit_.iloc[0] == pytest.approx(0.05, rel=0.01)
+    assert (fit.sample(20_000)[0][:, 0] == 0).mean() == pytest.approx((rounded[:, 0] == 0).mean(), rel=0.15)
