@@ -140,7 +140,7 @@ class NestedDirichletMixture(ContinuousMixture):
     detection_limit : float, list, dict or table like X, optional
         The value below which a part reads zero, in the units of X: one number, one for each column, or one
         for each cell. A cell such as "<0.05" states its own. By default each column's smallest positive
-        value.
+        value, or half of it if that is one rounding step.
     criterion : {"message_length", "bic"}, default "message_length"
         What chooses the number of components and the tree.
     max_components : int, default 50
@@ -237,7 +237,7 @@ class InvertedBetaLiouvilleMixture(ContinuousMixture):
     detection_limit : float, list, dict or table like X, optional
         The value below which a part reads zero, in the units of X: one number, one for each column, or one
         for each cell. A cell such as "<0.05" states its own. By default each column's smallest positive
-        value.
+        value, or half of it if that is one rounding step.
     criterion : {"message_length", "bic"}, default "message_length"
         What chooses the number of components and the tree.
     max_components : int, default 50
