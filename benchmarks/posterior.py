@@ -14,7 +14,6 @@ from collections import Counter
 from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
-from unittest import mock
 
 import arviz_stats
 import jax
@@ -31,7 +30,6 @@ from scipy.optimize import linear_sum_assignment
 
 import ppl_mixtures as ppm
 from benchmarks.report import print_table
-from ppl_mixtures.posterior import hamiltonian
 
 EIGHT = ppm.Tree.from_newick("(((x1,x2)A,x3,x4)L,((x5,x6)B,(x7,x8)C)R);")
 THIRTY_TWO = ppm.Tree.from_nested(np.array([f"x{i + 1}" for i in range(32)]).reshape(2, 4, 4).tolist())
@@ -41,6 +39,7 @@ SITES = ("weights", "concentration", "alpha", "beta", "scale")
 POSTERIOR_ONLY = {"log_likelihood": False, "predictive_draws": 0}
 TUNING = 12
 """The transitions in which NUTS finds its step size on a wide table."""
+NUTS_DRAWS = {"twins": 1000, "throat": 5}
 
 
 class Case(NamedTuple):
@@ -230,7 +229,7 @@ def widths(name, n_draws):
 
 
 def tuned_nuts_transition(fit, X, draws, n_timed):
-    """The seconds and gradients that a transition of NUTS takes on the package's model, once it is tuned.
+    """The seconds, gradients and smallest ESS of a transition of NUTS on the package's model, once tuned.
 
     It starts at one of our draws and takes its diagonal mass matrix from them, so only the step size adapts.
     """
@@ -246,32 +245,39 @@ def tuned_nuts_transition(fit, X, draws, n_timed):
         arguments = fit.model_arguments()
         state = kernel.init(jax.random.key(0), TUNING, model_args=(X,), model_kwargs=arguments)
         move, laps = jax.jit(lambda state: kernel.sample(state, (X,), arguments)), []
+        logs = []
         for _ in range(TUNING + n_timed):
             start = time.perf_counter()
             state = jax.block_until_ready(move(state))
             laps.append((time.perf_counter() - start, state.num_steps))
-    return np.mean(laps[TUNING:], 0)
+            logs.append(np.asarray(state.z["concentration"]))
+    chain = from_dict({"posterior": {"concentration": np.array([logs[TUNING:]])}})
+    return *np.mean(laps[TUNING:], 0), smallest_ess(chain) / n_timed
 
 
-def wide(name, n_timed):
-    """A default `to_arviz` against the best that 500 warm-up transitions and 1,000 draws of NUTS could do.
+def wide(name, n_seeds):
+    """Default calls of `to_arviz` against 500 warm-up transitions and 1,000 draws of NUTS.
 
-    That run would take too long, so a few tuned transitions stand for all of them. NUTS is not charged for
-    compiling, and all its draws count as effective, although it does not move between the modes. Our chains
-    stop after 1,000 transitions, which is half their usual limit, and warn if they have not mixed by then.
+    NUTS is not charged for compiling, and warms up at its tuned rate. Where 1,000 draws would take too long,
+    a few transitions stand for all, and every draw counts as effective. That gives a lower bound.
     """
     fit, X = real_fit(name)
-    with mock.patch.object(hamiltonian, "LONGEST_CHAIN", 1000):
-        result, seconds = timed(lambda: fit.to_arviz(X, random_state=0))
-    transition, n_gradients = tuned_nuts_transition(fit, X, columns(result), n_timed)
-    ess = smallest_ess(result)
-    yield {
-        "R-hat": f"{result['sample_stats'].attrs['largest_r_hat']:.3f}",
-        "smallest ESS": f"{ess:,.0f}",
-        "seconds": f"{seconds:.1f}",
-        "NUTS's transition: seconds, gradients": f"{transition:.2f}, {n_gradients:.0f}",
-        "ESS a second over NUTS's, at least": f"{ess / seconds / (1000 / (1500 * transition)):.1f}",
-    }
+    runs = [timed(partial(fit.to_arviz, X, random_state=seed)) for seed in range(n_seeds)]
+    transition, n_gradients, worth = tuned_nuts_transition(fit, X, columns(runs[0][0]), NUTS_DRAWS[name])
+    best_rate, is_whole = 1000 / (1500 * transition), NUTS_DRAWS[name] == 1000
+    for seed, (result, seconds) in enumerate(runs):
+        ess, figures = smallest_ess(result), result["sample_stats"].attrs
+        yield {
+            "seed": seed,
+            "R-hat": f"{figures['largest_r_hat']:.3f}",
+            "divergences": figures["divergences"],
+            "smallest ESS": f"{ess:,.0f}",
+            "seconds": f"{seconds:.1f}",
+            "NUTS's transition: seconds, gradients": f"{transition:.2f}, {n_gradients:.0f}",
+            "NUTS's smallest ESS": f"{1000 * worth:,.0f}" if is_whole else "",
+            "ESS a second over NUTS's": f"{ess / seconds / best_rate / worth:.1f}" if is_whole else "",
+            "at least": f"{ess / seconds / best_rate:.1f}",
+        }
 
 
 def zeros(name, n_rows):
@@ -362,7 +368,7 @@ def false_alarms(name, repeats):
 
 STUDIES = {
     "widths": (widths, 1000, ["tree", "32 leaves"]),
-    "wide": (wide, 5, ["twins", "throat"]),
+    "wide": (wide, 3, ["twins", "throat"]),
     "zeros": (zeros, 2000, ["flat"]),
     "coverage": (coverage, 100, ["tree", "liouville", "small", "zeros"]),
     "false_alarms": (false_alarms, 10, ["tree", "liouville", "32 leaves", "small", "overlapping"]),
@@ -373,7 +379,9 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("study", choices=STUDIES)
     parser.add_argument("--cases", nargs="+", choices=CASES)
-    parser.add_argument("--repeats", type=int, help="data sets a case, or the draws or rows of a timed study")
+    parser.add_argument(
+        "--repeats", type=int, help="data sets a case, or a timed study's draws, seeds or rows"
+    )
     arguments = parser.parse_args()
     study, repeats, names = STUDIES[arguments.study]
     repeats, names = arguments.repeats or repeats, arguments.cases or names

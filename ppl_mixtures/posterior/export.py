@@ -67,6 +67,8 @@ def to_datatree(
     groups["sample_stats"].attrs = diagnostics.overall
     if scores.pointwise is not None:
         groups["log_likelihood"] = by_chain({"x": scores.pointwise}, "row")
+    if posterior.log_allowed is not None:
+        groups["constant_data"]["allowed"] = ("row", "component"), posterior.log_allowed.T == 0
     if (rows.weights != 1).any():
         groups["constant_data"]["sample_weight"] = "row", rows.weights
     if n_predictive:

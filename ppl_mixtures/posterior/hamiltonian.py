@@ -21,14 +21,12 @@ Record = dict[str, np.ndarray]
 WINDOWS = (20, 40, 15)
 """The transitions of the warm-up. Between windows the chains learn from their draws."""
 ACCEPTANCE = 0.8
+TURN = (0.5, 0.8)
+"""A trajectory's angle over pi. A Gaussian forgets its start at a half, and a wider target needs more."""
 MOST_STEPS = 24
 DIVERGENCE = 1000.0
 RANK = 24
 """The number of directions in which the warm-up corrects the Gaussian."""
-JUMPS = 8
-"""How many jumps between modes are tried in each transition, if there are so many."""
-SHORTEST_JUMP, RAREST_JUMP = 4.5, 1e-3
-"""The least length of a jump in standard deviations, and its least chance of acceptance."""
 LONGEST_CHAIN = 2000
 """Chains that have not mixed go on for up to so many transitions, and at least to a thinning of 4."""
 
@@ -41,8 +39,9 @@ class Correction(NamedTuple):
     scales: Float[np.ndarray, " axes"]
 
     @classmethod
-    def of(cls, points: Positions, gradients: Positions) -> Self:
+    def of(cls, draws: Record) -> Self:
         """Fits draws along the axes on which their gradients differ most from the standard Gaussian's."""
+        points, gradients = draws["points"], draws["gradient"]
         residuals = points + gradients
         span = randomized_svd(residuals - residuals.mean(0), RANK, random_state=0)[2].T
         variances, axes = np.linalg.eigh(match(points @ span, gradients @ span))
@@ -60,8 +59,6 @@ class Chains:
         self.points = random.normal(size=(CHAINS, size)) / 2
         self.log_density, self.gradient = self._evaluate(self.points)
         self.step_size, self.correction = 0.3, Correction(np.zeros(size), np.zeros((size, 0)), np.zeros(0))
-        self.jumps = np.zeros((0, size))
-        """The steps from one mode to a neighbouring one."""
 
     def warm_up(self) -> None:
         """Tunes the step size, and adapts to each window's draws but the first few."""
@@ -71,25 +68,12 @@ class Chains:
             excess = window[-1]["acceptance_rate"].mean() - ACCEPTANCE
             self.step_size = min(self.step_size * np.exp(1.5 * excess / np.sqrt(2 + len(window))), np.pi / 2)
             if step + 1 in np.cumsum(WINDOWS[:-1]):
-                self.adapt(_by_chain(window[len(window) // 5 :]))
+                self.correction = Correction.of(_by_chain(window[len(window) // 5 :]))
                 window = []
 
-    def adapt(self, draws: Record) -> None:
-        """Corrects the Gaussian, and keeps those jumps beyond a trajectory's reach that get accepted."""
-        self.correction = Correction.of(draws["points"], draws["gradient"])
-        some = draws["points"][:: -(-len(draws["points"]) // 128)]
-        jumps = self.target.tilts(self.gaussian.positions(some)) @ self.gaussian.factor
-        jumps = jumps[np.linalg.norm(jumps, axis=1) > SHORTEST_JUMP]
-        self.jumps = jumps[[np.mean([self._jump(jump), self._jump(-jump)]) > RAREST_JUMP for jump in jumps]]
-        self.log_density, self.gradient = self._evaluate(self.points)
-
     def move(self) -> Record:
-        """Some jumps, and a trajectory of about a quarter turn, after which a Gaussian forgets its start."""
-        if len(self.jumps):
-            for _ in range(min(JUMPS, len(self.jumps))):
-                self._jump(self.random.choice([-1, 1], (CHAINS, 1)) * self.random.choice(self.jumps, CHAINS))
-            self.log_density, self.gradient = self._evaluate(self.points)
-        turn = np.pi * self.random.uniform(0.35, 0.65)
+        """One trajectory of each chain, which Metropolis's rule accepts or rejects."""
+        turn = np.pi * self.random.uniform(*TURN)
         n_steps = min(int(turn / self.step_size) + 1, MOST_STEPS)
         angle = min(turn / n_steps, self.step_size)
         cos, sin, center, stretch = (
@@ -124,16 +108,6 @@ class Chains:
             "step_size": np.full(CHAINS, angle),
         }
 
-    def _jump(self, step: Float[np.ndarray, "*chains coordinates"]) -> PerDraw:
-        """One Metropolis step, which leaves `gradient` out of date. Returns its chances of acceptance."""
-        points = self.points + step
-        with np.errstate(all="ignore"):
-            log_density = self.target.log_density(self.gaussian.positions(points))
-            chance = np.nan_to_num(np.exp(np.minimum(log_density - self.log_density, 0)))
-        moved = self.random.random(CHAINS) < chance
-        self.points[moved], self.log_density[moved] = points[moved], log_density[moved]
-        return chance
-
     def _evaluate(self, points: Positions) -> tuple[PerDraw, Positions]:
         log_density, gradient = self.target.log_density_and_gradient(self.gaussian.positions(points))
         return log_density, gradient @ self.gaussian.factor
@@ -155,7 +129,7 @@ def sample(
         diagnostics = diagnose(target.monitored(positions), by_draw, sampler="hmc", thinning=thinning)
         if diagnostics.concern is None or thinning >= max(4, LONGEST_CHAIN / length):
             return positions, diagnostics
-        chains.adapt(draws)
+        chains.correction = Correction.of(draws)
         kept, thinning = [_last(kept[i : i + 2]) for i in range(0, length, 2)], 2 * thinning
 
 

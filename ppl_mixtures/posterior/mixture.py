@@ -8,7 +8,6 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy.optimize import linear_sum_assignment
 
-from ppl_mixtures.arrays import AnyArray, namespace
 from ppl_mixtures.blocks.newton import MAX_CONCENTRATION
 from ppl_mixtures.families import Family, Parameters, Sums
 from ppl_mixtures.families.factor import take
@@ -18,15 +17,19 @@ from ppl_mixtures.fitting.em import fit_em
 from ppl_mixtures.fitting.rows import Chunk, Rows
 from ppl_mixtures.posterior.target import Diagnostics, PerDraw, Positions, Target, Track, untracked
 
-CONDITIONS = "the tree, the number of components, the units and the fitted chances of dropout"
+CONDITIONS = (
+    "the tree, the number of components, the units, the fitted chances of dropout and, on a wide table, the "
+    "fit's clustering of the held rows"
+)
 FEWEST_ROWS = 3
 BATCH_COMPONENTS = 96
 """The components of several draws meet the rows in one matrix product."""
-MOST_TILTS = 64
-SHALLOW, HOPELESS = 2.0, -15.0
-"""In nats, a valley that trajectories cross by themselves, and the log mass of a mode not worth a jump."""
+SHALLOW = 2.0
+"""The depth in nats of a valley that the chains can cross."""
 BETTER_MODE = 3.0
 """The nats by which another mode must be higher than the fit's to be worth a warning."""
+
+LogWeights = Float[np.ndarray, "draws components #rows"]
 
 
 class Draws(NamedTuple):
@@ -79,6 +82,8 @@ class MixturePosterior(Target):
         """The factors whose sites are sampled."""
         self.coordinates = Product(LogRatios(self.mode["weights"]), *parts)
         self.origin = self.coordinates.origin
+        self.log_allowed: Float[np.ndarray, "components rows"] | None = None
+        """Minus infinity where `confine` keeps a row out of a component, and zero elsewhere."""
 
     @cached_property
     def groups(self) -> Int[np.ndarray, " coordinates"]:  # type: ignore[override]
@@ -103,7 +108,7 @@ class MixturePosterior(Target):
         sites, log_jacobian = self.coordinates.parameters(positions)
         sites, usable = self._computable(sites)
         stacked, sums = self._stack(sites), Sums()
-        for _, more in self.rows.map(_sums_by_draw, stacked, sites["weights"]):
+        for more in self._chunk_sums(stacked, np.log(sites["weights"])[..., None]):
             sums = {name: sums[name] + value for name, value in more.items()} if sums else more
         gradient = {"weights": sums["n"].reshape(len(positions), -1)}
         for factor in self.factors:
@@ -119,29 +124,21 @@ class MixturePosterior(Target):
         varying = (value for site, value in sites.items() if site != "weights" or value.shape[1] > 1)
         return np.log(np.hstack([value.reshape(len(positions), -1) for value in varying]))
 
-    def tilts(self, positions: Positions) -> Float[np.ndarray, "tilts coordinates"]:
-        """What moving one row to another component adds to the gradient, for the rows that might move.
+    def confine(self, positions: Positions) -> None:
+        """Keeps each row out of the components that lie beyond a deep valley.
 
         On a wide table a component fits its own rows so closely that each way to share them out is a mode. If
-        a row's log odds of moving has the mean m and variance v in one mode, the valley on the way is v / 8
-        nats deep, and the other mode has about exp(m + v / 2) times the mass.
+        a row's log odds of moving has the variance v in one mode, the valley on the way is v / 8 nats deep.
         """
-        sites, (n_rows, size) = self.coordinates.parameters(positions)[0], self.responsibilities.shape
+        n_rows, size = self.responsibilities.shape
         if size == 1 or n_rows > len(self.origin):  # No single row sways a long table's components.
-            return positions[:0]
-        joint, own = np.empty((len(positions), size, n_rows)), self.responsibilities.argmax(1)
+            return
+        sites, joint = self.coordinates.parameters(positions)[0], np.empty((len(positions), size, n_rows))
         for batch in _batches(len(positions), size):
             for index, values in self.rows.map(log_joint, self._stack(take(sites, batch))):
                 joint[batch, :, index] = values.reshape(-1, size, values.shape[1])
-        log_odds = joint - joint[:, None, own, np.arange(n_rows)]
-        variance = log_odds.var(0)
-        promise = np.where(variance / 8 > SHALLOW, log_odds.mean(0) + variance / 2, -np.inf)
-        center, tilts = positions.mean(0), [positions[:0]]
-        for move in np.argsort(-promise, axis=None)[: min(MOST_TILTS, (promise > HOPELESS).sum())]:
-            other, row = divmod(move, n_rows)
-            ahead, behind = (self._row_gradient(center, row, component) for component in (other, own[row]))
-            tilts.append(ahead - behind)
-        return np.vstack(tilts)
+        log_odds = joint - joint[:, None, self.responsibilities.argmax(1), np.arange(n_rows)]
+        self.log_allowed = np.where(log_odds.var(0) / 8 > SHALLOW, -np.inf, 0)
 
     def draws(self, positions: Positions, diagnostics: Diagnostics) -> Draws:
         """The parameters at a sampler's positions. Chains may have swapped components, or left the mode."""
@@ -164,21 +161,23 @@ class MixturePosterior(Target):
         for batch in _batches(n_draws, size):
             for index, joint in self.rows.map(log_joint, self._stack(take(sites, batch))):
                 weights = self.rows.weights[index]
-                densities, chances = normalize(joint.reshape(-1, size, len(weights)).swapaxes(0, 1), weights)
+                joint = joint.reshape(-1, size, len(weights))
+                if self.log_allowed is not None:
+                    joint += self.log_allowed[:, index]
+                densities, chances = normalize(joint.swapaxes(0, 1), weights)
                 log_likelihood[batch] += densities @ weights
                 overlap[batch] += (chances @ self.responsibilities[index]).transpose(1, 2, 0)
                 if terms is not None:
                     terms[batch, index] = densities * weights
         return Scores(log_likelihood + self._log_prior(sites), overlap, terms)
 
-    def _row_gradient(self, position: np.ndarray, row: int, component: int) -> np.ndarray:
-        """The gradient of one row's log joint density with one component."""
-        point, n = self.point(position), self.rows.weights[row] * np.eye(len(self.mode["weights"]))[component]
-        score = self.family.score(point, self.family.statistics(self.rows.values[[row]]))
-        sums, gradient = {"n": n, **score.accumulate(n[:, None])}, {"weights": n}
-        for factor in self.factors:
-            gradient |= factor.likelihood_gradient(point, sums)
-        return self.chain_rule(position, gradient)
+    def _chunk_sums(self, stacked: Parameters, log_weights: LogWeights) -> Iterator[Sums]:
+        if self.log_allowed is None:
+            return (sums for _, sums in self.rows.map(_sums_by_draw, stacked, log_weights))
+        return (
+            _sums_by_draw(self.family, chunk, stacked, log_weights + self.log_allowed[:, index])
+            for index, chunk in self.rows.map(lambda _, chunk: chunk)
+        )
 
     def _stack(self, sites: Sites) -> Parameters:
         """The components of all the draws as those of one mixture."""
@@ -206,7 +205,7 @@ class MixturePosterior(Target):
     def _better_mode(self, position: np.ndarray) -> str | None:
         """Chains can leave a poor optimum together, and then look well mixed.
 
-        Optima that differ only in a few rows are the same clusters, and the chains visit them all.
+        Optima that differ only in a few rows are the same clusters.
         """
         found = fit_em(self.rows, self.point(position), tolerance=0.02, max_steps=100).state
         [overlap] = self.score({site: value[None] for site, value in found.parameters.items()}).overlap
@@ -224,11 +223,12 @@ def _batches(n_draws: int, n_components: int) -> Iterator[slice]:
     return (slice(start, start + size) for start in range(0, n_draws, size))
 
 
-def _sums_by_draw(family: Family, chunk: Chunk, stacked: Parameters, weights: AnyArray) -> Sums:
+def _sums_by_draw(family: Family, chunk: Chunk, stacked: Parameters, log_weights: LogWeights) -> Sums:
     """The E-step of several draws at once. Each draw's own components share out the rows."""
     kernel, constant, accumulate = family.score(stacked, chunk.statistics)
-    kernel += (constant + namespace(kernel).log(weights).ravel())[:, None]
-    log_evidence, shares = normalize(kernel.reshape(*weights.shape, -1).swapaxes(0, 1), chunk.weights)
+    joint = kernel.reshape(*log_weights.shape[:2], -1)
+    joint += constant.reshape(len(joint), -1, 1) + log_weights
+    log_evidence, shares = normalize(joint.swapaxes(0, 1), chunk.weights)
     shares = shares.swapaxes(0, 1).reshape(kernel.shape)
     log_likelihood = (log_evidence + chunk.statistics["log_base"]) @ chunk.weights
     return {"n": shares.sum(1), "log_likelihood": log_likelihood, **accumulate(shares)}

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ppl_mixtures.posterior import hamiltonian, importance
-from ppl_mixtures.posterior.gaussian import MOST_DENSE, Gaussian, approximate
+from ppl_mixtures.posterior.gaussian import MOST_DENSE, PROBES, Gaussian, approximate
 from ppl_mixtures.posterior.target import Diagnostics, Positions, Target
 
 SURPLUS = 1.5
@@ -23,6 +23,7 @@ class Sample(NamedTuple):
 def sample(target: Target, n_draws: int, random: np.random.Generator) -> Sample:
     """Draws from a target. Chains round `n_draws` up to a multiple of four."""
     gaussian, figures = approximate(target, random), {"k_hat": np.nan, "importance_ess": 0.0, "proposals": 0}
+    target.confine(gaussian.positions(random.normal(size=(PROBES, len(target.origin)))))
     if len(target.origin) <= MOST_DENSE:
         proposals = importance.propose(target, gaussian, SURPLUS * n_draws, random)
         figures = {

@@ -42,12 +42,9 @@ class Target(ABC):
         """The values by whose R-hat and effective sample size Markov chains are judged."""
         return positions
 
-    def tilts(self, positions: Positions) -> Float[np.ndarray, "tilts coordinates"]:
-        """How the gradient of the log density differs between neighbouring modes, as judged from some draws.
-
-        Chains would seldom cross the valleys between such modes, so they try to jump them.
-        """
-        return positions[:0]
+    def confine(self, positions: Positions) -> None:
+        """Cuts off any modes that no sampler could reach, as judged from some draws near `origin`."""
+        return
 
 
 class Diagnostics(NamedTuple):

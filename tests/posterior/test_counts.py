@@ -7,6 +7,8 @@ from scipy import sparse, stats
 
 import ppl_mixtures as ppm
 from benchmarks.posterior import POSTERIOR_ONLY, columns
+from ppl_mixtures.posterior import gaussian
+from tests.posterior.conftest import posterior_of
 from tests.posterior.test_calibration import assert_moments
 
 
@@ -64,13 +66,32 @@ def test_intervals_cover_the_truth_on_a_wide_table():
     assert result["sample_stats"].attrs["divergences"] == 0
 
 
-def test_a_row_between_two_components_jumps_between_them():
+def test_a_row_between_two_components_of_a_wide_table_is_held_in_the_fits():
     """Both components have the same rows but for the order of the columns, and one row is symmetric."""
     random = np.random.default_rng(0)
-    rows = random.poisson(random.gamma(np.exp(random.normal(size=300)), size=(20, 300)))
+    rows = random.poisson(random.gamma(np.exp(random.normal(size=300)), size=(10, 300)))
     half = random.poisson(random.gamma(1.5, size=150))
     x = np.vstack([rows, rows[:, ::-1], np.r_[half, half[::-1]]])
     fit = ppm.DirichletTreeMultinomialMixture(2, tree="flat", prior=ppm.Prior(2, 2), random_state=0).fit(x)
-    sizes = fit.to_arviz(x, **POSTERIOR_ONLY)["sample_stats"]["component_size"][..., 0]
-    assert float((abs(sizes - 20.5) > 0.45).mean()) > 0.95, "each draw is sure of the row"
-    np.testing.assert_allclose(sizes.mean("draw"), 20.5, atol=0.2)
+    result, members = fit.to_arviz(x, **POSTERIOR_ONLY), np.eye(2)[fit.predict(x)]
+    np.testing.assert_array_equal(result["constant_data"]["allowed"], members)
+    assert (result["sample_stats"]["component_size"] == members.sum(0)).all()
+    weights, exact = columns(result)["weights"][:, 0], stats.beta(*members.sum(0) + 1)
+    assert (weights.mean(), weights.std()) == pytest.approx((exact.mean(), exact.std()), abs=0.012)
+
+
+def test_empty_columns_hold_few_rows_and_the_gradient_follows_those_that_are():
+    random = np.random.default_rng(0)
+    shares = np.vstack([random.dirichlet([9, 3, 3], 25), random.dirichlet([3, 3, 9], 25)])
+    x = np.hstack([random.multinomial(40, shares), np.zeros((50, 30), int)])
+    fit = ppm.DirichletTreeMultinomialMixture(2, tree="flat", random_state=0).fit(x)
+    posterior = posterior_of(fit, x)
+    near = gaussian.laplace(posterior)
+    posterior.confine(near.positions(random.normal(size=(96, len(near.mean)))))
+    assert np.isfinite(posterior.log_allowed).all(0).mean() > 0.9
+
+    posterior.log_allowed[0, :5] = posterior.log_allowed[1, 5:10] = -np.inf
+    step = 1e-5 * random.normal(size=len(near.mean))
+    behind, ahead = posterior.log_density(near.mean + np.array([-step, step]))
+    [value], [gradient] = posterior.log_density_and_gradient(near.mean[None])
+    assert (value, 2 * gradient @ step) == pytest.approx(((behind + ahead) / 2, ahead - behind), rel=1e-4)

@@ -36,9 +36,6 @@ class TwoModes(Target):
         joint = np.log([0.7, 0.3]) - (offsets**2).sum(2) / 2
         return special.logsumexp(joint, 1), -np.einsum("dk,dkc->dc", special.softmax(joint, 1), offsets)
 
-    def tilts(self, positions):
-        return np.array([self.step, [0, 15, 0]])
-
 
 def test_a_wide_skewed_target_with_a_direction_that_no_group_holds():
     target = LogGammas(400)
@@ -50,15 +47,7 @@ def test_a_wide_skewed_target_with_a_direction_that_no_group_holds():
     np.testing.assert_allclose([(levels < 0.05).mean(), (levels > 0.95).mean()], 0.05, atol=0.004)
 
 
-def test_jumps_give_separate_modes_their_mass():
-    random = np.random.default_rng(0)
-    positions, diagnostics = hamiltonian.sample(TwoModes(), Gaussian(np.zeros(3), np.eye(3)), 2000, random)
-    assert diagnostics.concern is None
-    assert (positions[:, 0] > 6).mean() == pytest.approx(0.3, abs=0.06)
-
-
 def test_chains_in_separate_modes_are_a_concern(monkeypatch):
-    monkeypatch.setattr(TwoModes, "tilts", Target.tilts)
     monkeypatch.setattr(hamiltonian, "LONGEST_CHAIN", 100)
     between = Gaussian(TwoModes.step / 2, np.eye(3))
     assert "not mixed" in hamiltonian.sample(TwoModes(), between, 100, np.random.default_rng(0))[1].concern
