@@ -209,3 +209,8 @@ def test_a_skewed_t_is_shorter_only_for_skewed_rows():
     assert truth < skewed_length(sources @ mixing, weights) < single_length(sources @ mixing, weights) - 300
     even = random.normal(size=(2000, 3)) @ mixing
     assert skewed_length(even, weights) > single_length(even, weights)
+
+
+def test_the_heavy_tails_of_several_clusters_are_no_cluster_of_their_own():
+    x, _ = shaped(3065, "heavy-tailed", 6, 3000, "amounts")
+    assert ESTIMATORS["amounts"](random_state=3065).fit(x).n_components_ == 6

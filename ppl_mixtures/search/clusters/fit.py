@@ -12,7 +12,7 @@ from ppl_mixtures.fitting.em import EMResult
 from ppl_mixtures.fitting.initialize import from_responsibilities
 from ppl_mixtures.fitting.rows import Rows
 from ppl_mixtures.search.clusters.joining import Join, find_clusters
-from ppl_mixtures.search.clusters.outliers import below_floors, find_floors, strays, without
+from ppl_mixtures.search.clusters.outliers import below_floors, find_floors, scattered, strays, without
 from ppl_mixtures.search.moves import choose_size
 from ppl_mixtures.search.search import Candidate, Search
 from ppl_mixtures.search.structure import flattened, relearn
@@ -77,6 +77,9 @@ def _fit_clusters(search: Search, rows: Rows, clusters: Responsibilities) -> Can
 
     rows = rows.with_family(flattened(search, rows.family))
     plain = search.settle(rows, from_responsibilities(rows, clusters))
+    if (is_tails := scattered(plain)).any():  # Heavy tails of several clusters can share one component.
+        plain = search.settle(rows, take(plain.parameters, ~is_tails))
+        clusters = plain.responsibilities
     learned = relearn(search, plain)
     return learned if loyalty(learned) > loyalty(plain) - MOST_DRIFT else plain
 

@@ -78,16 +78,21 @@ def without(rows: Rows, outliers: Bool[np.ndarray, " rows"]) -> Rows:
 
 
 def strays(fit: Candidate) -> Bool[np.ndarray, " components"]:
-    """Those that may hold only outliers: tiny ones, and small ones that spread far around another."""
+    """Those that may hold only outliers: tiny ones, and scattered ones."""
     shares = fit.parameters["weights"]
     # A row that was added to the sample for its rarity has a small weight, and still counts as a row.
     n_rows = fit.responsibilities @ np.maximum(fit.rows.weights, fit.rows.weights > 0)
-    found = (n_rows < FEW_ROWS) & (shares < FEW_SHARE)
-    if (small := shares < MOST_OUTLIERS).any() and not small.all():
-        points, weights = coordinates(fit.rows), fit.responsibilities * fit.rows.weights + 1e-100
-        weights /= weights.sum(1, keepdims=True)
-        centres = weights @ points
-        variances = weights @ np.vecdot(points, points) - np.vecdot(centres, centres)
-        distances = ((centres[:, None] - centres[~small]) ** 2).sum(-1)
-        found |= small & (variances[:, None] > np.maximum(distances, WIDER**2 * variances[~small])).any(1)
-    return found & (shares < shares.max())
+    return ((n_rows < FEW_ROWS) & (shares < FEW_SHARE) & (shares < shares.max())) | scattered(fit)
+
+
+def scattered(fit: Candidate) -> Bool[np.ndarray, " components"]:
+    """The small components that spread far around a larger one."""
+    small = fit.parameters["weights"] < MOST_OUTLIERS
+    if not small.any() or small.all():
+        return np.zeros(fit.size, bool)
+    points, weights = coordinates(fit.rows), fit.responsibilities * fit.rows.weights + 1e-100
+    weights /= weights.sum(1, keepdims=True)
+    centres = weights @ points
+    variances = weights @ np.vecdot(points, points) - np.vecdot(centres, centres)
+    distances = ((centres[:, None] - centres[~small]) ** 2).sum(-1)
+    return small & (variances[:, None] > np.maximum(distances, WIDER**2 * variances[~small])).any(1)
