@@ -5,7 +5,7 @@ import numpy as np
 from ppl_mixtures.families.continuous import Dense
 from ppl_mixtures.families.family import Weights
 from ppl_mixtures.fitting.rows import Rows
-from ppl_mixtures.tables.rounding import rounding_steps
+from ppl_mixtures.search.rounding import rounding_steps
 
 
 def draw_sample(rows: Rows, size: int, seed: int) -> Rows:

@@ -12,7 +12,6 @@ from ppl_mixtures.exceptions import warn_about_table
 from ppl_mixtures.parallel.chunks import row_slices
 from ppl_mixtures.parallel.threads import in_threads
 from ppl_mixtures.tables.arguments import read_limits
-from ppl_mixtures.tables.rounding import rounding_steps
 from ppl_mixtures.tables.table import Columns, Table
 
 PerColumn = Float[np.ndarray, " columns"]
@@ -80,9 +79,9 @@ def fit_limits(
 ) -> tuple[Limits, Table]:
     """The limits of a table that is to be fitted, and the table with the limits that differ by cell in it.
 
-    A column without a limit takes its smallest positive value, or half of that if it is one rounding step, so
-    that rounding made the zeros. Compositions that have no limits at all take each column's smallest share in
-    the same way, unless their zeros plainly follow the rows' sums.
+    A column without a limit takes its smallest positive value, or half of that if rounding made its zeros.
+    Compositions that have no limits at all take each column's smallest share in the same way, unless their
+    zeros plainly follow the rows' sums.
     """
     values, total, is_closed = table.values, 1.0, False
     sample = values[:: len(values) // 10_000 + 1]
@@ -91,10 +90,8 @@ def fit_limits(
         total = float(np.median(table.sharding.gather(np.median(sums))))
         is_alike = ((sums < total * SAME_UNITS) & (sums > total / SAME_UNITS)) | np.isnan(sample).any(1)
         is_closed = bool(table.sharding.gather(is_alike.mean()).min() > 0.95)
-    lowered = np.ones(values.shape[1])
-    if (had_zeros := found.n_zeros > 0).any():
-        steps = table.sharding.gather(rounding_steps(sample[:, had_zeros], np.ones(len(sample)))).min(0)
-        lowered[had_zeros] = np.where(found.smallest[had_zeros] < 1.5 * steps, 0.5, 1)
+    had_zeros = found.n_zeros > 0
+    lowered = np.where(had_zeros & _is_step(found.smallest, sample, table), 0.5, 1) if had_zeros.any() else 1
     limits = Limits(lowered * _finite(found.smallest), had_zeros, total, is_closed=is_closed)
     if (stated := read_limits(detection_limit, table, columns)) is None:
         shares = lowered * _finite(found.smallest_share)
@@ -149,6 +146,15 @@ def with_limits(
         if not 1 / OTHER_UNITS < factor < OTHER_UNITS:  # As when percentages come back as proportions.
             values = with_own_limits(values, limits.by_column * factor)
     return table if values is table.values else replace(table, values=values)
+
+
+def _is_step(smallest: PerColumn, sample: np.ndarray, table: Table) -> np.ndarray:
+    """Whether a column has other low values, and all of them are multiples of its smallest."""
+    multiples = np.where((sample > 0) & (sample < 100 * smallest), sample, 0) / smallest
+    n_others, n_misses = table.sharding.total(
+        [(multiples > 1.5).sum(0), (abs(multiples - multiples.round()) > 1e-4).sum(0)]
+    )
+    return (n_others > 0) & (n_misses == 0)
 
 
 def _of_the_rest(shares: PerColumn, zero: np.ndarray, table: Table) -> PerColumn:
