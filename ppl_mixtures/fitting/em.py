@@ -22,6 +22,8 @@ IDLE_STEPS = 3
 """After so many steps without a higher objective, the loop has stalled."""
 ROW_ERROR = 0.01
 """About the error in nats of the log density of a row with gaps."""
+USUAL_TOLERANCE = 1e-4
+"""With a finer tolerance than this, a run pursues gains that are so much smaller."""
 SLOW_STEPS = 5
 """A run also ends when so many steps have gained far less than the rows' error."""
 
@@ -61,7 +63,7 @@ def fit_em(
         near = rows.narrowed(start) if temperature == 1 else rows
         state, more, converged = _climb(near, start, tolerance, max_steps - n_steps, temperature, on_step)
         history, n_steps = continued(history, more), n_steps + len(more)
-        if not rows.sharding.total(int(near is not rows)):
+        if not rows.sharding.total(int(near is not rows)):  # No host narrowed its rows.
             return EMResult(state, history, converged)
         start, state = state.parameters, e_step(rows, state.parameters)
         if not converged or n_steps >= max_steps or state.objective - history[-1] < _blur(rows):
@@ -76,7 +78,7 @@ def _climb(
     temperature: float,
     on_step: Callable[[], object],
 ) -> EMResult:
-    family, blur = rows.family, _blur(rows)
+    family, blur = rows.family, _blur(rows) * min(1, tolerance / USUAL_TOLERANCE)
     state = e_step(
         rows, start | {"weights": start["weights"] / start["weights"].sum()}, temperature=temperature
     )

@@ -4,18 +4,25 @@ Rows with gaps cost many times as much to score as complete ones. So the gaps ar
 current fit, the moves run on the filled rows, and only their result is judged on the rows as they are.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import islice
 
 import numpy as np
 
 from ppl_mixtures.families import Family, Parameters
+from ppl_mixtures.families.factor import take
 from ppl_mixtures.fitting.e_step import responsibilities
 from ppl_mixtures.fitting.initialize import from_responsibilities
 from ppl_mixtures.fitting.rows import Rows
-from ppl_mixtures.search.search import FEWEST_ROWS, Candidate, Proposer, Search, run_search
+from ppl_mixtures.search.search import FEWEST_ROWS, Candidate, Proposer, Rival, Search, run_search
 
 ROUNDS = 3
 """The most times that the gaps are filled, each time from a better fit."""
+EXACT_RIVALS = 3
+BRIEF_STEPS = 4
+"""The EM steps on the true rows before the gaps are filled again."""
 
 
 def search_despite_gaps(
@@ -28,16 +35,32 @@ def search_despite_gaps(
 ) -> Candidate:
     """Like `run_search`. If the gaps were filled, the `exact_moves` then mend what their draws got wrong.
 
+    The first of those takes components out. Without any, the number of components stays as it is.
+
     A table of mostly zeros is searched as it is, since filled rows would say more of the draws than of it.
     """
     if not fit.rows.n_incomplete or fit.rows.is_mostly_zeros:
         return run_search(search, fit, moves, record=record)
-    found = _search_filled(aside := search.aside(), fit, moves)
+    exact_moves = [partial(_on_true_rows, move) for move in exact_moves]
+    rival, aside = fit, search.aside()
+    for _ in range(ROUNDS):
+        aside.best_of_size.clear()  # Those fits were of other draws.
+        start = aside.settle(
+            rival.drawn, from_responsibilities(rival.drawn, rival.responsibilities, rival.parameters)
+        )
+        if (found := run_search(aside, start, moves)) is start:
+            break
+        family = fit.rows.family.shaped_like(found.rows.family).replace(priors=found.rows.family.priors)
+        # On the true rows, the components that held only bad draws starve.
+        brief = replace(aside, max_steps=min(aside.max_steps, BRIEF_STEPS))
+        rival = brief.settle(fit.rows.with_family(family), family.resumed(found.parameters))
+        while exact_moves and 0 < rival.n_starved < rival.size:
+            rival = _without_starved(brief, rival)
     search.n_steps = aside.n_steps
-    if found:
-        rival = search.settle(*found, against=fit)
+    if rival is not fit:
+        rival = search.settle(rival.rows, rival.parameters, against=fit)
         if rival.n_spurious:
-            rival = run_search(search, rival, exact_moves, record=False)
+            rival = run_search(search, rival, exact_moves[:1], record=False)
         accepted = rival.is_better_than(fit)
         if record:
             search.note("fill gaps and search", (), rival, accepted)
@@ -45,20 +68,16 @@ def search_despite_gaps(
     return run_search(search, fit, exact_moves, record=record)
 
 
-def _search_filled(
-    search: Search, fit: Candidate, moves: Sequence[Proposer]
-) -> tuple[Rows, Parameters] | None:
-    """The rows with the tree and units that the moves found, and a start. None if no move was accepted."""
-    rows, found = fit.rows, fit
-    for _ in range(ROUNDS):
-        filled = rows.completed(found.parameters, found.responsibilities)
-        search.best_of_size.clear()  # Those fits were of other draws.
-        start = search.settle(filled, from_responsibilities(filled, found.responsibilities, found.parameters))
-        if (better := run_search(search, start, moves)) is start:
-            break
-        found, family = better, better.rows.family
-        rows = rows.with_family(rows.family.shaped_like(family).replace(priors=family.priors))
-    return None if found is fit else (rows, rows.family.resumed(found.parameters))
+def _on_true_rows(move: Proposer, search: Search, fit: Candidate) -> Iterator[Rival]:
+    """A move's first few rivals. One that loses only by a starved component is offered without it."""
+    for name, components, rival in islice(move(search, fit), EXACT_RIVALS):
+        if fit.n_starved < rival.n_starved < rival.size and rival.score < fit.score:
+            rival = _without_starved(search, rival)
+        yield Rival(name, components, rival)
+
+
+def _without_starved(search: Search, fit: Candidate) -> Candidate:
+    return search.settle(fit.rows, take(fit.parameters, fit.state.sums["n"] >= FEWEST_ROWS))
 
 
 def with_borrowing(sample: Rows, parameters: Parameters, posed: Family) -> Family:

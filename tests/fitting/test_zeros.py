@@ -252,3 +252,23 @@ def test_a_zero_in_a_rounded_column_lies_under_half_a_step():
     fit = ppm.NestedDirichletMixture(1, tree="flat", random_state=0).fit(rounded := x.round(1))
     assert fit.detection_limit_.iloc[0] == pytest.approx(0.05, rel=0.01)
     assert (fit.sample(20_000)[0][:, 0] == 0).mean() == pytest.approx((rounded[:, 0] == 0).mean(), rel=0.15)
+
+
+@pytest.mark.parametrize(("censored", "dropout", "missing"), [(0, 0, 0.3), (0.15, 0.1, 0)])
+def test_tight_clusters_are_neither_lost_nor_joined_for_their_gaps(censored, dropout, missing):
+    random = np.random.default_rng(2)
+    labels = random.integers(3, size=250)
+    x = random.gamma(200 * np.exp(random.normal(size=(3, 7)))[labels])
+    x[:, :2] *= np.exp(0.7 * random.normal(size=(250, 1)))
+    x[(x < np.quantile(x, censored, axis=0)) | (random.random(x.shape) < dropout)] = 0
+    x[random.random(x.shape) < missing] = np.nan
+    fit = ppm.NestedDirichletMixture(random_state=0).fit(x)
+    assert fit.n_components_ == 3
+    assert adjusted_rand_score(labels, fit.predict(x)) > 0.9
+
+
+def test_the_default_limit_is_halved_only_if_the_column_is_its_multiples():
+    x = np.random.default_rng(14).gamma(3, size=(40, 4))
+    x[:, 0], x[1:, 1], x[:5, 2] = np.arange(40) % 4, 0, 0
+    limits = ppm.InvertedBetaLiouvilleMixture(1, tree="flat").fit(x).detection_limit_
+    np.testing.assert_allclose(limits, [0.5, x[0, 1], x[5:, 2].min(), x[:, 3].min()])

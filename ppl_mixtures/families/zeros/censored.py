@@ -30,6 +30,7 @@ from ppl_mixtures.families.family import Family, Points, Weights
 from ppl_mixtures.families.total import Total
 from ppl_mixtures.families.zeros.chain import GapChain
 from ppl_mixtures.families.zeros.dropout import UNSEEN_DROPOUT, Dropout
+from ppl_mixtures.families.zeros.means import gap_means
 from ppl_mixtures.families.zeros.scoring import GapScorer
 from ppl_mixtures.families.zeros.stand_ins import stand_ins
 from ppl_mixtures.parallel.chunks import Positions, row_slices, rows_per_chunk, slices
@@ -39,11 +40,11 @@ CHUNK_GAPS = 12_000
 """About the most cells of one chunk that were not measured. A flat tree with limits by column takes more."""
 FEWEST_CHUNK_ROWS = 300
 """Rows that share their limits share most of the work on a flat tree, however many gaps they have."""
-GAP_COST = 400
-"""A gap under a nest takes about as long as so many measured cells."""
+GAP_COST = 2000
+"""In a search, a gap under a nest takes about as long as so many measured cells."""
 SWEEPS = 25
-"""Those of the Markov chain that takes stand-ins towards draws from a fit."""
-NO_LIMIT = 1e-30
+"""Those of the Markov chain that takes the gaps from their means to draws."""
+UNSEEN_LIMIT = 1e-30
 """A part that has had no zeros has shown no limit, so its simulated values keep clear of one."""
 
 
@@ -121,14 +122,16 @@ class Censored(Family):
         limits = self.limits.of_typical_row
         if values is not None:
             shown = self.limits.had_zeros | (values <= 0).any(0)
-            limits = np.where(shown, self.limits.of_cells(values) / self._sizes(values), NO_LIMIT)[:, None]
+            limits = np.where(shown, self.limits.of_cells(values) / self._sizes(values), UNSEEN_LIMIT)[
+                :, None
+            ]
         return ZeroCensored(components, limits, parameters.get("lost", UNSEEN_DROPOUT))
 
     def simulated_components(self, parameters: Parameters) -> Distribution:
         components = self.components(parameters)
         if "lost" not in parameters or isinstance(components, Liouville):
             return components
-        limits = np.where(self.limits.had_zeros, self.limits.of_typical_row, NO_LIMIT)
+        limits = np.where(self.limits.had_zeros, self.limits.of_typical_row, UNSEEN_LIMIT)
         return ZeroCensored(components, limits, parameters["lost"])
 
     def observations(self, values: Cells) -> np.ndarray:
@@ -198,14 +201,15 @@ class Censored(Family):
         if values.min() > 0:
             return values
         labels = np.zeros(len(values), int) if responsibilities is None else responsibilities.argmax(0)
-        filled = stand_ins(values, self.limits.of_cells(values), labels, composition=self.units is None)
         if parameters is None:
-            return filled
+            return stand_ins(values, self.limits.of_cells(values), labels, composition=self.units is None)
+        filled = measured(values)
         rows, units = np.flatnonzero(~(values > 0).all(1)), 1 if self.units is None else self.units
         x, limits = self.measured_and_limits(values[rows])
-        own = take(self.resumed(parameters), labels[rows])
-        chain = GapChain(self.tree.layout, self.total, own, x / units, limits / units, own.get("lost", 0.0))
-        filled[rows] = x + units * chain.run(filled[rows] / units, SWEEPS, np.random.default_rng(0))
+        own, given = take(self.resumed(parameters), labels[rows]), (x / units, limits / units)
+        start = gap_means(self.tree.layout, self.total, parameters, labels[rows], *given)
+        chain = GapChain(self.tree.layout, self.total, own, *given, own.get("lost", 0.0))
+        filled[rows] = x + units * chain.run(start, SWEEPS, np.random.default_rng(0))
         return filled
 
     @property

@@ -19,7 +19,11 @@ JUDGED_ROWS = 2000
 
 def single_saving(fit: Candidate, components: tuple[int, ...]) -> float:
     """Half the BIC of some components on their own rows, less that of one multivariate t."""
-    weights = fit.responsibilities[list(components)].sum(0) * fit.rows.weights
+    shares = fit.responsibilities[list(components)].sum(0)
+    if fit.rows.n_incomplete:  # A row's gaps are drawn from its likeliest component, and suit no other.
+        is_own = np.isin(fit.responsibilities.argmax(0), components)
+        shares = np.where((fit.rows.values > 0).all(1), shares, is_own)
+    weights = shares * fit.rows.weights
     held = np.flatnonzero(weights > 0.01 * fit.rows.weights)
     if (n := min(weights.sum(), JUDGED_ROWS)) < 2:
         return 0.0
