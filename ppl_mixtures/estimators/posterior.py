@@ -88,6 +88,8 @@ def to_arviz(
 ) -> "DataTree":
     """Posterior draws for ArviZ, given the tree, the number of components, the units and `lost_`.
 
+    On a very wide table, rows may also be held in their components, as `constant_data["allowed"]` shows.
+
     Parameters
     ----------
     X : table of shape (rows, parts)
