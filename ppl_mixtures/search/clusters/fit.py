@@ -20,6 +20,8 @@ from ppl_mixtures.search.structure import flattened, relearn
 SPARE_COMPONENTS = 5
 """The search stops splitting once so many components, and half of all, only model shape."""
 TRIMMING_ROUNDS = 4
+MOST_GROWTH = 3
+"""A component that takes so many times the rows of its cluster describes other rows."""
 MOST_DRIFT = 0.1
 """The share of the rows that a learned tree may take from their clusters."""
 
@@ -77,7 +79,9 @@ def _fit_clusters(search: Search, rows: Rows, clusters: Responsibilities) -> Can
 
     rows = rows.with_family(flattened(search, rows.family))
     plain = search.settle(rows, from_responsibilities(rows, clusters))
-    if (is_tails := scattered(plain)).any():  # Heavy tails of several clusters can share one component.
+    # The tails of several clusters can share a component, and that of one tail can grow into its cluster.
+    has_grown = plain.state.sums["n"] > MOST_GROWTH * (clusters @ rows.weights)
+    if (is_tails := scattered(plain) | has_grown).any():
         plain = search.settle(rows, take(plain.parameters, ~is_tails))
         clusters = plain.responsibilities
     learned = relearn(search, plain)
