@@ -20,6 +20,8 @@ from ppl_mixtures.search.search import FEWEST_ROWS, Candidate, Proposer, Rival, 
 
 ROUNDS = 3
 """The most times that the gaps are filled, each time from a better fit."""
+MANY_ZEROS = 0.1
+"""With a larger share of zeros, draws from one component blur the clusters, so it is first split as it is."""
 EXACT_RIVALS = 3
 BRIEF_STEPS = 4
 """The EM steps on the true rows before the gaps are filled again."""
@@ -33,15 +35,19 @@ def search_despite_gaps(
     *,
     record: bool = True,
 ) -> Candidate:
-    """Like `run_search`. If the gaps were filled, the `exact_moves` then mend what their draws got wrong.
+    """Like `run_search`. The `moves` run on filled rows.
 
-    The first of those takes components out. Without any, the number of components stays as it is.
-
-    A table of mostly zeros is searched as it is, since filled rows would say more of the draws than of it.
+    The `exact_moves` run on the true rows. The first takes components out, and the others add some. Without
+    any, the number of components stays as it is. A table of mostly zeros gets only these, since filled rows
+    would say more of the draws than of it.
     """
-    if not fit.rows.n_incomplete or fit.rows.is_mostly_zeros:
+    if not fit.rows.n_incomplete:
         return run_search(search, fit, moves, record=record)
     exact_moves = [partial(_on_true_rows, move) for move in exact_moves]
+    if fit.rows.is_mostly_zeros:
+        return run_search(search, fit, exact_moves or moves, record=record)
+    if fit.size == 1 and np.mean(fit.rows.values <= 0) > MANY_ZEROS:
+        fit = run_search(search, fit, exact_moves[1:], record=record)
     rival, aside = fit, search.aside()
     for _ in range(ROUNDS):
         aside.best_of_size.clear()  # Those fits were of other draws.

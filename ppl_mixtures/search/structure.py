@@ -36,7 +36,7 @@ def unstructured(search: Search, rows: Rows) -> Family:
 
 def restructure(search: Search, fit: Candidate) -> Iterator[Rival]:
     """Improves the tree and the units. A wide table's tree is built afresh only once for each size."""
-    if any(search.learned):
+    if any(search.learned) and _is_measured(fit):
         afresh = len(fit.rows.family.tree.leaves) <= FEW_COLUMNS or search.is_first_try(
             "build a tree", fit.size
         )
@@ -45,7 +45,7 @@ def restructure(search: Search, fit: Candidate) -> Iterator[Rival]:
 
 def relearn_units(search: Search, fit: Candidate) -> Iterator[Rival]:
     """Improves the units on the tree as it is."""
-    if search.learned.units:
+    if search.learned.units and _is_measured(fit):
         yield from _propose(search, fit, lambda x, weights, prior, tree: tree, "relearn")
 
 
@@ -68,6 +68,11 @@ def untangle(search: Search, fit: Candidate) -> Iterator[Rival]:
 def relearn(search: Search, fit: Candidate) -> Candidate:
     """Repeats `restructure` while it gains, off the record."""
     return search_despite_gaps(search, fit, [restructure], record=False)
+
+
+def _is_measured(fit: Candidate) -> bool:
+    """Trees and units are proposed on completed rows, which say little if most of their cells are made up."""
+    return not (fit.rows.n_incomplete and fit.rows.is_mostly_zeros)
 
 
 def _propose(search: Search, fit: Candidate, find_tree: TreeFinder, move: str) -> Iterator[Rival]:

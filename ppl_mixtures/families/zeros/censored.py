@@ -30,7 +30,7 @@ from ppl_mixtures.families.family import Family, Points, Weights
 from ppl_mixtures.families.total import Total
 from ppl_mixtures.families.zeros.chain import GapChain
 from ppl_mixtures.families.zeros.dropout import UNSEEN_DROPOUT, Dropout
-from ppl_mixtures.families.zeros.means import gap_means
+from ppl_mixtures.families.zeros.means import geometric_gap_means
 from ppl_mixtures.families.zeros.scoring import GapScorer
 from ppl_mixtures.families.zeros.stand_ins import stand_ins
 from ppl_mixtures.parallel.chunks import Positions, row_slices, rows_per_chunk, slices
@@ -44,6 +44,8 @@ GAP_COST = 2000
 """In a search, a gap under a nest takes about as long as so many measured cells."""
 SWEEPS = 25
 """Those of the Markov chain that takes the gaps from their means to draws."""
+DEEP = 1e-3
+"""Draws under this share of their limit are pulled up towards it."""
 UNSEEN_LIMIT = 1e-30
 """A part that has had no zeros has shown no limit, so its simulated values keep clear of one."""
 
@@ -198,19 +200,28 @@ class Censored(Family):
         parameters: Parameters | None = None,
         responsibilities: Responsibilities | None = None,
     ) -> Dense:
+        """Given parameters, gaps are drawn from a row's likeliest component. Otherwise they get stand-ins."""
         if values.min() > 0:
             return values
         labels = np.zeros(len(values), int) if responsibilities is None else responsibilities.argmax(0)
         if parameters is None:
             return stand_ins(values, self.limits.of_cells(values), labels, composition=self.units is None)
-        filled = measured(values)
-        rows, units = np.flatnonzero(~(values > 0).all(1)), 1 if self.units is None else self.units
-        x, limits = self.measured_and_limits(values[rows])
-        own, given = take(self.resumed(parameters), labels[rows]), (x / units, limits / units)
-        start = gap_means(self.tree.layout, self.total, parameters, labels[rows], *given)
-        chain = GapChain(self.tree.layout, self.total, own, *given, own.get("lost", 0.0))
-        filled[rows] = x + units * chain.run(start, SWEEPS, np.random.default_rng(0))
+        filled, rows = measured(values), np.flatnonzero(~(values > 0).all(1))
+        random, parameters = np.random.default_rng(0), self.resumed(parameters)
+        for part in np.array_split(rows, min(len(rows), int((filled == 0).sum()) // CHUNK_GAPS + 1)):
+            filled[part] += self._draw_gaps(values[part], take(parameters, labels[part]), random)
         return filled
+
+    def _draw_gaps(self, values: Cells, own: Parameters, random: np.random.Generator) -> Dense:
+        units, layout = 1 if self.units is None else self.units, self.tree.layout
+        x, limits = (each / units for each in self.measured_and_limits(values))
+        start = geometric_gap_means(layout, self.total, own, x, limits)
+        draws = GapChain(layout, self.total, own, x, limits, own.get("lost", 0.0)).run(start, SWEEPS, random)
+        # A part that is never measured can lie hundreds of logs under its limit, and would rule a search.
+        row, column = np.nonzero((x == 0) & (limits < np.inf) & (draws < DEEP * limits))
+        floor = DEEP * limits[row, column]
+        draws[row, column] = floor / (1 + np.log(floor) - np.log(draws[row, column]))
+        return draws * units
 
     @property
     def total(self) -> Total | None:

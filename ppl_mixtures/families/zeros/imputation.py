@@ -84,5 +84,5 @@ def _means_by_component(
             np.flatnonzero(marked & ~x.all(1)),
         )
         for chunk in (rows[run] for run in slices(len(rows), CHUNK_CELLS // x.shape[1] + 1)):
-            means[chunk] = gap_means(family.tree.layout, family.total, own, None, x[chunk], limits[chunk])
+            means[chunk] = gap_means(family.tree.layout, family.total, own, x[chunk], limits[chunk])
         yield means

@@ -25,7 +25,7 @@ def single_saving(fit: Candidate, components: tuple[int, ...]) -> float:
         shares = np.where((fit.rows.values > 0).all(1), shares, is_own)
     weights = shares * fit.rows.weights
     held = np.flatnonzero(weights > 0.01 * fit.rows.weights)
-    if (n := min(weights.sum(), JUDGED_ROWS)) < 2:
+    if (n := min(weights[held].sum(), JUDGED_ROWS)) < 2:
         return 0.0
     held = held[:: max(1, len(held) // JUDGED_ROWS)]
     weights = n * weights[held] / weights[held].sum()
