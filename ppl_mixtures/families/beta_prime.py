@@ -134,6 +134,10 @@ class BetaPrimeTotal(Total, ConjugateFactor):
         values = np.exp(vector).reshape(3, -1)
         return _by_site(clip_concentration(values[:2].T), values[2])
 
+    def expected_sums(self, parameters: Parameters) -> Sums:
+        shapes = shapes_of(parameters)
+        return {"log_pq": BLOCK.mean_log(shapes), "p": shapes[:, 0] / shapes.sum(1)}
+
     def log_variance(self, parameters: Parameters) -> PerComponent:
         return log_total_moments(parameters)[1]
 

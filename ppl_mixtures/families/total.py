@@ -47,6 +47,10 @@ class Total(Factor):
     def distribution(self, parameters: Parameters) -> Distribution:
         """The total's distribution for NumPyro."""
 
+    def expected_sums(self, parameters: Parameters) -> Sums:
+        """The sums that one row has on average. They stand for a row whose parts have all dropped out."""
+        return {}
+
     def log_variance(self, parameters: Parameters) -> PerComponent:
         """The variance of the log total, which shows the search a component that is finer than rounding."""
         return np.full(len(parameters["weights"]), np.inf)

@@ -126,3 +126,18 @@ def test_narrowed_rows_give_the_sums_of_all_the_components(positive):
         near.map(log_joint, concatenate(parameters, other)), near.map(log_joint, other), strict=True
     ):
         np.testing.assert_allclose(both[3:], second, atol=1e-3)
+
+
+@pytest.mark.parametrize("narrowed", [False, True])
+def test_rows_that_may_have_lost_every_part_leave_the_gradient_right(narrowed):
+    _, rows, parameters = problem(4, positive=True, zeros=True)
+    values = rows.values.copy()
+    values[:5], values[:5, 1:] = 0, np.nan
+    rows, family = Rows(rows.family, values), rows.family
+    rows = rows.narrowed(parameters) if narrowed else rows
+    slope, centre = family.gradient(*e_step(rows, parameters)[:2]), family.to_vector(parameters)
+    for step in 1e-6 * np.random.default_rng(0).normal(size=(3, len(centre))):
+        ahead, behind = (
+            e_step(rows, family.from_vector(centre + s, parameters)).objective for s in (step, -step)
+        )
+        assert (ahead - behind) / 2 == pytest.approx(slope @ step, abs=1e-7)

@@ -76,6 +76,7 @@ class GapScorer:
             if self.total and (nodes := found.total_nodes):
                 of_total = self.total.score(parameters, {"log_total": _as_rows(nodes.log_total)})
                 sums |= of_total.accumulate(_as_rows(nodes.weight))
+                _add_lost_rows(sums, self.total, parameters, weights.sum(1) - nodes.weight.sum((0, 2)))
             return sums
 
         return Score(log_density, np.zeros(len(a)), accumulate)
@@ -120,6 +121,8 @@ class PairScorer:
                 log_total, weight = (each.reshape(len(each), -1).T for each in nodes)
                 by_pair = self.total.score(own, {"log_total": log_total}).accumulate(weight)
                 sums |= {name: sum_by_index(each.T, owner, len(a)).T for name, each in by_pair.items()}
+                n_seen = np.bincount(owner, weight.sum(1), len(a))
+                _add_lost_rows(sums, self.total, parameters, weights.sum(1) - n_seen)
             return sums
 
         return Score(kernel, np.zeros(len(a)), accumulate)
@@ -154,6 +157,12 @@ def _tree_sums(
     if "lost" in parameters:
         sums |= {"lost": gradient.lost.reshape(a.shape), "hidden": hidden.reshape(a.shape)}
     return sums
+
+
+def _add_lost_rows(sums: Sums, total: Total, parameters: Parameters, n: np.ndarray) -> None:
+    """A row whose parts all dropped out says nothing of its total, so it adds the average to the sums."""
+    for name, expected in total.expected_sums(parameters).items():
+        sums[name] += (expected.T * n).T
 
 
 def _as_rows(nodes: Nodes) -> np.ndarray:
