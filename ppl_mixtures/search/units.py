@@ -31,6 +31,7 @@ def first_units(x: Dense, weights: Weights) -> PerLeaf:
     logs = np.log(np.where(x > 0, x, 1), dtype=float)
     mean = np.average(logs, 0, seen)
     variance = np.average((logs - mean) ** 2, 0, seen)
+    variance[(x > 0).sum(0) < 2] = 1  # One value shows no spread, which does not make its column steady.
     log_units = mean + np.log(np.clip(variance, 1e-6, None))
     return np.exp(log_units - log_units.mean())
 
