@@ -257,11 +257,9 @@ class BaseMixture(FittedMixture, DensityMixin, BaseEstimator, ABC):
             and (search.learned.units or np.all(family.units == last.units))
         ):
             return None
-        sample = draw_sample(rows, 5000, search.seed)
-        sample = sample.with_family(
-            family.shaped_like(last).with_default_priors(sample.values, sample.weights)
-        )
-        start = family.shaped_like(last).resumed(self.result_.parameters)
+        family, sample = family.shaped_like(last), draw_sample(rows, 5000, search.seed)
+        sample = sample.with_family(family.with_default_priors(sample.values, sample.weights))
+        start = family.resumed(self.result_.parameters)
         rows = rows.with_family(with_borrowing(sample, start, family))
         clustering = self.result_.clustering if plan.seeks_clusters else Clustering()
         return run_to_convergence(search, plan, rows, start, clustering)

@@ -9,7 +9,7 @@ from ppl_mixtures.censoring.total import TotalDensity
 from ppl_mixtures.families.continuous import Dense
 from ppl_mixtures.families.factor import Parameters
 from ppl_mixtures.families.total import Total
-from ppl_mixtures.families.zeros.scoring import total_density
+from ppl_mixtures.families.zeros.scoring import total_density, total_density_by_row
 from ppl_mixtures.trees import Layout
 
 LARGEST_GROWTH = 7.0
@@ -49,9 +49,8 @@ def geometric_gap_means(
     """
     a, rows = parameters["concentration"], CensoredRows(layout, x, limits, np.arange(len(x)))
     density = None
-    if total:  # To the total, each row is a component.
-        by_row = total_density(total, {site: parameters[site][rows.source] for site in total.sites})
-        density = by_row.rearranged(np.matrix_transpose)
+    if total:
+        density = total_density_by_row(total, {site: parameters[site][rows.source] for site in total.sites})
     log_density, gradient = rows.score(a[None], parameters.get("lost", 0.0), density)
     of_a = gradient(np.ones(log_density.shape)).concentration[0]
     logs = layout.path_sums(of_a + Blocks(layout.block, layout.n_blocks).mean_log(a))[:, : x.shape[1]]

@@ -103,11 +103,9 @@ class PairScorer:
         lost = np.broadcast_to(parameters.get("lost", UNSEEN_DROPOUT), a.shape)
         component = np.arange(0, len(a), self.size)[:, None] + self.component
         owner, density = component[:, self.pairs.source].ravel(), None
-        if self.total:  # To the total, each pair is a component with one row.
+        if self.total:
             own = {site: parameters[site][owner] for site in self.total.sites}
-            density = total_density(self.total, own).rearranged(
-                lambda nodes: nodes.reshape(len(nodes), -1, 1)
-            )
+            density = total_density_by_row(self.total, own)
         shape, dropped = (len(component), self.size, -1), np.broadcast_to(self.dropped, component.shape)
         log_density, gradient = self.pairs.score(a.reshape(shape), lost.reshape(shape), density, dropped)
         kernel = np.full((len(a), self.row.max() + 1), -np.inf)
@@ -139,6 +137,11 @@ def total_density(total: Total, parameters: Parameters) -> TotalDensity:
     return by_row.rearranged(
         _as_rows, lambda rows, shape: rows.reshape(shape[1], shape[0], -1).swapaxes(0, 1)
     )
+
+
+def total_density_by_row(total: Total, own: Parameters) -> TotalDensity:
+    """The same for rows that have their `own` parameters. To the total, each is a component with one row."""
+    return total_density(total, own).rearranged(lambda nodes: nodes.reshape(len(nodes), -1, 1))
 
 
 def _tree_sums(

@@ -30,10 +30,10 @@ def single_saving(fit: Candidate, components: tuple[int, ...]) -> float:
     held = held[:: max(1, len(held) // JUDGED_ROWS)]
     weights = n * weights[held] / weights[held].sum()
     own = take(fit.parameters, np.array(components))
-    responsibilities = fit.responsibilities[np.ix_(np.array(components), held)]
     # What was not seen is drawn from the components, to be fair to them.
     family, x = fit.drawn.family, fit.drawn.values[held]
     if family.is_discrete:
+        responsibilities = fit.responsibilities[np.ix_(np.array(components), held)]
         x = family.latent_rows(x, own, responsibilities / responsibilities.sum(0))
         family = Compositions(family.tree, family.priors)
 

@@ -70,6 +70,6 @@ def discriminant_scores(points: Points, first: Weights, second: Weights) -> Scor
 
 def weighted_quantiles(values: Scores, weights: Weights, levels: list[float]) -> np.ndarray:
     """The quantiles of values that count as often as their weights say."""
-    order = np.argsort(values)  # `np.quantile` takes five times as long on the few rows of two groups.
+    order = np.argsort(values)  # `np.quantile` is slow on the few rows of two groups.
     below = np.cumsum(weights[order])
     return values[order[np.searchsorted(below, np.multiply(levels, below[-1]))]]
