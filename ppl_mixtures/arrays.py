@@ -27,18 +27,25 @@ def special(array: AnyArray) -> ModuleType:
     return jax.scipy.special if namespace(array) is jnp else scipy.special
 
 
-def trigamma(x: AnyArray) -> AnyArray:
-    """The derivative of digamma. SciPy's is slow on long arrays, which take a recurrence and a series."""
+def trigamma(x: AnyArray, terms: int = 5) -> AnyArray:
+    """The derivative of digamma. SciPy's is slow on long arrays.
+
+    Those take so many `terms` of the recurrence, and then of Stieltjes's continued fraction. Five leave a
+    relative error under 1e-11, and two, which are enough to steer Newton's method, 2e-5.
+    """
     if namespace(x) is jnp:
         return jax.scipy.special.polygamma(1, x)
-    if np.size(x) < 100:
+    if np.size(x) < 10 * terms:
         return scipy.special.zeta(2, x)
-    inverse = 1 / (x + 10)
-    square = inverse * inverse
-    series = 1 / 6 + square * (-1 / 30 + square * (1 / 42 + square * (-1 / 30 + square * 5 / 66)))
-    steps = np.add.outer(np.arange(10.0), x)
-    steps *= steps
-    return np.reciprocal(steps, out=steps).sum(0) + inverse + square * (0.5 + inverse * series)
+    shifted = x + (terms - 0.5)
+    value, term = shifted.copy(), np.empty_like(shifted)
+    for k in range(terms, 0, -1):
+        np.divide(k**4 / (16 * k * k - 4), value, out=value)
+        value += shifted
+    np.reciprocal(value, out=value)
+    for k in range(terms):
+        value += np.reciprocal(np.square(np.add(x, k, out=term), out=term), out=term)
+    return value
 
 
 def sum_by_index(values: AnyArray, index: AnyArray, size: int) -> AnyArray:
@@ -51,7 +58,7 @@ def sum_by_index(values: AnyArray, index: AnyArray, size: int) -> AnyArray:
     if size == 1:
         return values.sum(-1, float, keepdims=True)
     cells = math.prod(batch) * size
-    targets = np.arange(0, cells, size)[:, None] + index
+    targets = index if cells == size else np.arange(0, cells, size)[:, None] + index
     return np.bincount(targets.ravel(), values.ravel(), cells).astype(float, copy=False).reshape(*batch, size)
 
 

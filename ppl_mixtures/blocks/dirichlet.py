@@ -1,6 +1,5 @@
 """Independent Dirichlets whose concentrations lie side by side on one axis."""
 
-import math
 from functools import cached_property
 from typing import NamedTuple
 
@@ -11,7 +10,7 @@ from jaxtyping import Float, Int
 from ppl_mixtures.arrays import AnyArray, namespace, special, sum_by_index
 
 SMALL = 4000
-"""A fit sums arrays up to this size so often that it pays to keep their indices."""
+"""Up to so many entries times blocks, a matrix product is the quickest way to sum."""
 
 
 class _Fields(NamedTuple):
@@ -26,18 +25,29 @@ class Blocks(_Fields):
     """
 
     @cached_property
-    def _targets(self) -> dict[tuple[int, ...], np.ndarray]:
-        return {}
+    def children(self) -> Float[np.ndarray, " blocks"]:
+        """The number of entries in each block."""
+        return np.bincount(self.of_entry, minlength=self.size).astype(float)
+
+    @cached_property
+    def _membership(self) -> Float[np.ndarray, "entries blocks"] | None:
+        is_small = self.size == 1 or len(self.of_entry) * self.size <= SMALL
+        return 1.0 * np.equal.outer(self.of_entry, np.arange(self.size)) if is_small else None
+
+    @cached_property
+    def _starts(self) -> Int[np.ndarray, " blocks"] | None:
+        """Where each block starts, if they lie one after another."""
+        is_sorted = (np.diff(self.of_entry) >= 0).all()
+        return np.searchsorted(self.of_entry, np.arange(self.size)) if is_sorted else None
 
     def total(self, values: Float[AnyArray, "*batch entries"]) -> Float[AnyArray, "*batch blocks"]:
-        """The sum over each block."""
-        if type(values) is not np.ndarray or values.size > SMALL:
-            return sum_by_index(values, self.of_entry, self.size)
-        if (targets := self._targets.get(shape := values.shape)) is None:
-            starts = self.size * np.arange(math.prod(shape[:-1]))
-            targets = self._targets[shape] = np.add.outer(starts, self.of_entry).ravel()
-        sums = np.bincount(targets, values.ravel(), values.size // shape[-1] * self.size)
-        return sums.reshape(*shape[:-1], self.size)
+        """The sum over each block, of values that are finite."""
+        if type(values) is np.ndarray:
+            if (membership := self._membership) is not None:
+                return values.dot(membership) if values.ndim < 3 else values @ membership
+            if self._starts is not None:
+                return np.add.reduceat(values, self._starts, -1)
+        return sum_by_index(values, self.of_entry, self.size)
 
     def spread(self, values: Float[AnyArray, "*batch blocks"]) -> Float[AnyArray, "*batch entries"]:
         """Each block's value, repeated for its entries."""

@@ -26,8 +26,7 @@ WEAK_RATE = 1e-7
 
 def block_lengths(blocks: Blocks, a: Entries, n: PerComponent, prior: GammaPrior) -> PerBlock:
     """The cost of stating each block's log concentrations."""
-    information = Curvature.at(blocks, a, np.maximum(n, 1), prior)
-    children = blocks.total(np.ones(a.shape[-1]))
+    information, children = Curvature.at(blocks, a, np.maximum(n, 1), prior, terms=2), blocks.children
     # The Jacobian of `log a` stands in both the information and the prior, and cancels.
     log_prior = gammaln(children) - children * np.log(blocks.total(a)) - math.log(math.log(1e9))
     return information.log_determinant() / 2 - log_prior + children * LATTICE
@@ -40,8 +39,7 @@ def is_held_by_prior(
 
     The search gives such a block no credit for being narrow.
     """
-    children = blocks.total(np.ones(a.shape[1]))
-    rate = min(WEAK_RATE, prior.rate or np.inf)
+    children, rate = blocks.children, min(WEAK_RATE, prior.rate or np.inf)
     return 2 * rate * blocks.total(a) > n[:, None] * (children - 1) / 2 + prior.shape * children
 
 

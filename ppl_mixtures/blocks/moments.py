@@ -4,8 +4,6 @@ import numpy as np
 from jaxtyping import Float
 
 from ppl_mixtures.blocks.dirichlet import Blocks
-from ppl_mixtures.blocks.newton import MIN_CONCENTRATION, Entries, PerComponent, mode
-from ppl_mixtures.blocks.priors import GammaPrior
 
 
 def match_moments(
@@ -17,12 +15,3 @@ def match_moments(
     """
     precision = blocks.total(mean * (1 - mean)) / np.maximum(blocks.total(variance), 1e-300) - 1
     return mean * blocks.spread(np.clip(precision, 1e-2, 1e7))
-
-
-def fit_blocks(
-    blocks: Blocks, n: PerComponent, sums: Entries, squares: Entries, logs: Entries, *, prior: GammaPrior
-) -> Entries:
-    """The mode for `n` rows, from the sums of their proportions, of their squares and of their logs."""
-    mean = sums / n[:, None]
-    guess = match_moments(blocks, mean, squares / n[:, None] - mean**2)
-    return mode(blocks, n, logs, prior, np.maximum(guess, MIN_CONCENTRATION), tolerance=0.01)

@@ -25,8 +25,8 @@ MAX_CONCENTRATION = 1e12
 """Past this, float64 cannot tell a block's spread from rounding error."""
 MIN_CONCENTRATION = 1e-8
 MOST_STEPS = 60
-ROUGH = 0.1
-"""The tolerance of a mode that a later step will improve anyway."""
+START, ROUGH = 0.03, 0.1
+"""The tolerances of a start, and of a mode that a later step will improve anyway."""
 
 
 class Curvature(NamedTuple):
@@ -39,9 +39,12 @@ class Curvature(NamedTuple):
     """`1 - z sum(1 / q)`, positive but for rounding."""
 
     @classmethod
-    def at(cls, blocks: Blocks, a: Entries, n: PerComponent, prior: GammaPrior) -> "Curvature":
-        q = n[:, None] * trigamma(a) + prior.shape / a**2
-        z = n[:, None] * trigamma(blocks.total(a))
+    def at(
+        cls, blocks: Blocks, a: Entries, n: PerComponent, prior: GammaPrior, terms: int = 5
+    ) -> "Curvature":
+        """`terms` is as in `trigamma`."""
+        q = n[:, None] * trigamma(a, terms) + prior.shape / (a * a)
+        z = n[:, None] * trigamma(blocks.total(a), terms)
         return cls(blocks, q, z, np.maximum(1 - z * blocks.total(1 / q), 1e-15))
 
     def solve(self, vector: Entries) -> Entries:
@@ -62,11 +65,17 @@ def log_likelihood(blocks: Blocks, a: Entries, n: PerComponent, sums: Entries) -
     return blocks.total(sums * a) - n[:, None] * blocks.log_normalizer(a)
 
 
-def rough_mode(blocks: Blocks, n: PerComponent, sums: Entries) -> Entries:
-    """The maximum-likelihood point if `digamma(a)` were `log(a - 1/2)`."""
-    typical = np.exp(sums / n[:, None])
-    freedom = blocks.total(np.ones(sums.shape[-1])) - 1
-    return 0.5 + typical * blocks.spread(freedom / 2 / np.maximum(1 - blocks.total(typical), 1e-9))
+def rough_mode(blocks: Blocks, n: PerComponent, sums: Entries, prior: GammaPrior) -> Entries:
+    """About the mode, from `a = exp(digamma(a)) + offset`.
+
+    The offset is 1/2 for a large `a`, which makes the equations linear. Small entries then get their own.
+    """
+    rows = n[:, None]
+    typical, by_prior = np.exp(np.maximum(sums / rows, -600)), 1 + 2 * prior.shape / (rows + prior.shape)
+    shortfall = np.maximum(1 - blocks.total(typical), 1 / MAX_CONCENTRATION) + prior.rate / rows
+    powers = typical * blocks.spread((by_prior * blocks.children - 1) / 2 / shortfall)
+    small = np.minimum(powers, 1e3)
+    return powers + by_prior * (1 / np.log1p(1 / small) - small)
 
 
 def shorten(blocks: Blocks, change: Entries) -> Entries:
@@ -90,9 +99,9 @@ def mode(
 
     The error that is left is about the square of that.
     """
-    a = rough_mode(blocks, n, sums) if start is None else start
+    a = rough_mode(blocks, n, sums, prior) if start is None else start
     for _ in range(MOST_STEPS):
-        step = Curvature.at(blocks, a, n, prior).solve(sums - expected_sums(blocks, a, n, prior))
+        step = Curvature.at(blocks, a, n, prior, terms=2).solve(sums - expected_sums(blocks, a, n, prior))
         # Along a block's total, Phi is nearly `c log A - d A`, whose maximum one step in `1 / A` finds.
         totals = blocks.total(a)
         growth = blocks.total(step) / totals

@@ -13,7 +13,6 @@ from scipy.special import betaincinv, digamma, expit
 from ppl_mixtures.arrays import namespace, trigamma
 from ppl_mixtures.blocks import newton
 from ppl_mixtures.blocks.lengths import LATTICE, block_lengths, is_held_by_prior, rows_tie
-from ppl_mixtures.blocks.moments import fit_blocks
 from ppl_mixtures.blocks.newton import PerComponent
 from ppl_mixtures.blocks.priors import FLAT, GammaPrior, LogNormalPrior, SitePrior
 from ppl_mixtures.blocks.variational import (
@@ -83,11 +82,10 @@ class BetaPrimeTotal(Total, ConjugateFactor):
         if like is not None:
             log_scale += digamma(like["beta"]) - digamma(like["alpha"])
         log_odds = log_total - log_scale[:, None]
-        tail = np.log1p(np.exp(-abs(log_odds)))
-        logs = np.minimum([log_odds, -log_odds], 0) - tail
-        shares = np.exp(logs)
-        sums = (np.vecdot(weights, power).T for power in (shares, shares**2, logs))
-        return _by_site(fit_blocks(BLOCK, n, *sums, prior=self.shape_prior), np.exp(log_scale))
+        of_q = -np.vecdot(weights, np.maximum(log_odds, 0) + np.log1p(np.exp(-abs(log_odds))))
+        sums = np.array([np.vecdot(weights, log_odds) + of_q, of_q]).T
+        shapes = newton.mode(BLOCK, n, sums, self.shape_prior, tolerance=newton.START)
+        return _by_site(shapes, np.exp(log_scale))
 
     def likelihood_gradient(self, parameters: Parameters, sums: Sums) -> Parameters:
         shapes, n = shapes_of(parameters), sums["n"]

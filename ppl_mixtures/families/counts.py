@@ -108,7 +108,7 @@ class TreeCounts(Factor):
         blocks, n_branches = self.blocks, len(self.tree.parents)
         depth = np.maximum(statistics["counts"].sum(1), 1)
         summed = (statistics["slots"].T @ (weights * (np.median(depth) / depth)).T).T[:, :n_branches] + 0.5
-        return summed * blocks.spread(blocks.total(np.ones(n_branches)) / blocks.total(summed))
+        return summed * blocks.spread(blocks.children / blocks.total(summed))
 
     def likelihood_gradient(self, parameters: Parameters, sums: Sums) -> Parameters:
         a, tallies = parameters["concentration"], sums["tallies"]

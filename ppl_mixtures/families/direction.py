@@ -10,7 +10,6 @@ from scipy.special import digamma, gammaln
 from ppl_mixtures.arrays import trigamma
 from ppl_mixtures.blocks import Blocks, newton
 from ppl_mixtures.blocks.lengths import block_lengths, is_held_by_prior, rows_tie
-from ppl_mixtures.blocks.moments import fit_blocks
 from ppl_mixtures.blocks.newton import Entries, PerComponent
 from ppl_mixtures.blocks.pooling import Information
 from ppl_mixtures.blocks.priors import GammaPrior, SitePrior
@@ -70,10 +69,8 @@ class TreeDirection(ConjugateFactor):
     def start(
         self, statistics: Statistics, weights: Responsibilities, like: Parameters | None = None
     ) -> Parameters:
-        log_shares, n = statistics["log_shares"], weights.sum(1)
-        shares = np.exp(log_shares)
-        sums = (weights @ power.T for power in (shares, shares**2, log_shares))
-        return {"concentration": fit_blocks(self.blocks, n, *sums, prior=self.prior)}
+        n, sums = weights.sum(1), weights @ statistics["log_shares"].T
+        return {"concentration": newton.mode(self.blocks, n, sums, self.prior, tolerance=newton.START)}
 
     def likelihood_gradient(self, parameters: Parameters, sums: Sums) -> Parameters:
         a = parameters["concentration"]
@@ -114,7 +111,7 @@ class TreeDirection(ConjugateFactor):
         if not (tied := is_held_by_prior(blocks, a, n, self.prior)).any():
             return 0.0
         pooled = newton.mode(blocks, n.sum()[None], sums["log_shares"].sum(0)[None], self.prior)
-        freedom = n[:, None] * (blocks.total(np.ones(a.shape[1])) - 1)
+        freedom = n[:, None] * (blocks.children - 1)
         return float((tied * freedom * np.log(blocks.total(a) / blocks.total(pooled))).sum() / 2)
 
     def row_log_density(self, a: RowBranches, statistics: Statistics) -> RowNodes:
@@ -171,8 +168,8 @@ class PooledDirection(Pooled, TreeDirection):
         """The information is Fisher's. Both include the prior's factor `exp(-rate a)`."""
         blocks, n, bound = self.blocks, sums["n"][:, None], self.prior.rate * a
         gradient = a * (sums["log_shares"] - n * blocks.mean_log(a)) - bound
-        diagonal = (n + PHANTOM_ROWS) * a * a * trigamma(a) + bound
-        return gradient, Information.of(blocks, a, diagonal, n * trigamma(blocks.total(a)))
+        diagonal = (n + PHANTOM_ROWS) * a * a * trigamma(a, terms=2) + bound
+        return gradient, Information.of(blocks, a, diagonal, n * trigamma(blocks.total(a), terms=2))
 
     def start(
         self, statistics: Statistics, weights: Responsibilities, like: Parameters | None = None

@@ -84,7 +84,7 @@ class BlockOffsets(LogOffsets):
 
     def __init__(self, blocks: Blocks, a: Float[np.ndarray, "components entries"]) -> None:
         super().__init__({"concentration": a})
-        self.blocks, self.a, self.sizes = blocks, a, blocks.total(np.ones(a.shape[1]))
+        self.blocks, self.a, self.sizes = blocks, a, blocks.children
 
     @property
     def groups(self) -> Int[np.ndarray, " coordinates"]:

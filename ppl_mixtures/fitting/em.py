@@ -18,6 +18,8 @@ MEMORY = 10
 """The number of past steps that L-BFGS remembers."""
 LARGEST_CORRECTION = 1.5
 """The most that L-BFGS may add to any unconstrained parameter in one step."""
+LAST_GAIN = 50
+"""After a step that gained over so many tolerances, the promise of the next one is not trusted."""
 IDLE_STEPS = 3
 """After so many steps without a higher objective, the loop has stalled."""
 ROW_ERROR = 0.01
@@ -53,7 +55,7 @@ def fit_em(
     temperature: float = 1.0,
     on_step: Callable[[], object] = lambda: None,
 ) -> EMResult:
-    """Runs until the last step gained, and the next one promises, less than `tolerance` nats.
+    """Runs until the next step promises less than `tolerance` nats.
 
     Rows with gaps are scored under their own few components, and at the end under all. If that gains, another
     run follows.
@@ -105,7 +107,7 @@ def _climb(
 
         noise = _rounding_error(family, state)
         promise = max(abs(here.gradient @ here.step), here.gradient @ (here.step + correction)) / 2
-        if max(gain, promise) < tolerance + noise:
+        if max(gain / LAST_GAIN, promise) < tolerance + noise:
             if (adapted := _adapt_priors(family, state, tolerance + noise)) is state:
                 return EMResult(state, history, True)
             state, last, history = adapted, None, continued(history, [adapted.objective])

@@ -1,5 +1,6 @@
 """A whole fit: a search on a bounded sample of the rows, and then a final run on all of them."""
 
+import math
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -91,7 +92,7 @@ def fit_mixture(search: Search, plan: Plan, rows: Rows) -> Outcome:
     family, run, clustering, _ = run_to_convergence(
         search, plan, rows.with_family(with_borrowing(best.rows, start, posed)), start, clustering
     )
-    if plan.method != "closed_form" and np.isclose(run.history[0], best.history[-1], rtol=1e-9, atol=1):
+    if plan.method != "closed_form" and math.isclose(run.history[0], best.history[-1], abs_tol=1):
         run = run._replace(history=continued(best.history, run.history))
     return Outcome(family, run, clustering, best)
 

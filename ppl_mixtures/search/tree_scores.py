@@ -78,9 +78,10 @@ class TreeScorer:
         pair_sums = np.array([self._log_sums[left + right] for left, right in pairs]).T
         a, n = self._solve([siblings])[1], self.n[:, None]
         total = a.sum(1, keepdims=True)
-        joint, inverse = a[:, first] + a[:, second], 1 / trigamma(a)
+        joint, inverse = a[:, first] + a[:, second], 1 / trigamma(a, terms=2)
         gradient = pair_sums - self._log_sums[sum(siblings)][:, None] - n * (digamma(joint) - digamma(total))
-        shared, outer, apart = trigamma(joint), trigamma(total), inverse[:, first] + inverse[:, second]
+        shared, outer = trigamma(joint, terms=2), trigamma(total)
+        apart = inverse[:, first] + inverse[:, second]
         slack = 1 - outer * (inverse.sum(1, keepdims=True) - apart + 1 / shared)
         below = apart / np.maximum(1 - shared * apart, 1e-15)
         above = (1 + outer / shared / np.maximum(slack, 1e-15)) / shared

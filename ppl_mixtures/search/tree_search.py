@@ -101,7 +101,7 @@ def _agglomerate(scorer: TreeScorer) -> Topology:
 def _likely_pairs(residuals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Every pair of a small block; otherwise each node with its most and least correlated ones."""
     if (size := len(residuals)) <= SMALL_BLOCK:
-        return np.triu_indices(size, 1)  # type: ignore[return-value]
+        return np.nonzero(np.less.outer(nodes := np.arange(size), nodes))  # type: ignore[return-value]
     correlation = residuals @ residuals.T
     np.fill_diagonal(correlation, 0)
     marked = np.zeros((size, size), bool)

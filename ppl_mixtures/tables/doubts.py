@@ -143,9 +143,10 @@ def _columns_like_samples(values: Rows) -> str | None:
 
 def doubt_about_counts(sample: Rows) -> str | None:
     """Counts so small that their sampling noise, which depends on the row's total, matters."""
+    if len(sample) < FEWEST_ROWS or (sample != sample.round()).any() or np.median(sample[sample > 0]) > 100:
+        return None
     low, usual, high = np.quantile(sample.sum(1), [0.1, 0.5, 0.9])
-    are_small_counts = (sample == sample.round()).all() and np.median(sample[sample > 0]) <= 100
-    if len(sample) < FEWEST_ROWS or not are_small_counts or high - low <= 0.2 * usual:
+    if high - low <= 0.2 * usual:
         return None
     return (
         f"X holds small whole numbers, with row totals from about {low:.0f} to {high:.0f}. If they are "

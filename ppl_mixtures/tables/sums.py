@@ -18,8 +18,8 @@ Parts = Float[np.ndarray, "rows parts"]
 
 def add_up(parts: Parts, totals: Float[np.ndarray, " rows"] | float, share: float = 0.95) -> bool:
     """Whether the parts add up to the totals, rounding aside. By default a few mistyped rows may miss."""
-    gaps = abs(parts.sum(1) - totals)
-    if np.mean(gaps <= ROUND_OFF * totals) >= share:
+    gaps = abs(parts @ np.ones(parts.shape[1]) - totals)
+    if np.count_nonzero(gaps <= ROUND_OFF * totals) >= share * len(gaps):
         return True
     if not _cancel(gaps, parts):
         return False
@@ -82,17 +82,19 @@ def subtotals(sample: Parts) -> Iterator[tuple[int, list[int]]]:
     """Each of the largest columns that is the sum of two or more others in every row, and those others."""
     from scipy.optimize import nnls
 
-    shares = (sample / sample.sum(1, keepdims=True))[:: -(-len(sample) // 100)]
-    sizes = shares.sum(0)
-    for j in np.argsort(-sizes)[:_MOST_SUBTOTALS].tolist():
-        inside = np.flatnonzero((shares <= shares[:, [j]]).all(0) & (sizes > 0) & (sizes < sizes[j]))
-        if len(inside) < 2 or len(np.unique(sample[:, j])) < 8:  # So few values can agree by chance.
-            continue
+    some = sample[:: -(-len(sample) // 100)]
+    shares = np.ascontiguousarray(some.T) / some.sum(1)
+    sizes = shares.sum(1)
+    largest = np.argsort(-sizes)[:_MOST_SUBTOTALS]
+    is_inside = (shares <= shares[largest, None]).all(2) & (sizes > 0) & (sizes < sizes[largest, None])
+    is_covered = (is_inside @ sizes > sizes[largest] / 2) & (is_inside.sum(1) > 1)
+    for j, inside in zip(largest[is_covered].tolist(), is_inside[is_covered], strict=True):
         try:
-            parts = inside[nnls(shares[:, inside], shares[:, j])[0] > 0.5]
+            parts = np.flatnonzero(inside)[nnls(shares[inside].T, shares[j])[0] > 0.5]
         except (RuntimeError, np.linalg.LinAlgError):  # The solver gave up, so nothing was found.
             continue
-        if len(parts) > 1 and add_up(sample[:, parts], sample[:, j], share=1.0):
+        is_sum = len(parts) > 1 and add_up(sample[:, parts], sample[:, j], share=1.0)
+        if is_sum and len(np.unique(sample[:, j])) >= 8:  # Fewer values can agree by chance.
             yield j, parts.tolist()
 
 
@@ -100,8 +102,10 @@ def _cancel(gaps: Float[np.ndarray, " rows"], parts: Parts) -> bool:
     """Whether the gaps are well below what unrelated parts would leave, in too many rows for chance."""
     if len(parts) < 5 or not (scale := parts.max()):
         return False
-    spread = np.sqrt((parts / scale).var(0).sum())
-    return bool(np.quantile(gaps / scale, 0.68) < (0.5 if len(parts) >= 20 else 0.2) * spread)
+    deviations = (parts - parts[0]) / scale  # So those of a constant column are exactly 0.
+    deviations -= np.full(len(parts), 1 / len(parts)) @ deviations
+    spread = scale * np.sqrt(np.vdot(deviations, deviations) / len(parts))
+    return np.count_nonzero(gaps < (0.5 if len(parts) >= 20 else 0.2) * spread) > 0.68 * len(gaps)
 
 
 def _rounding_steps(parts: Parts) -> Parts:

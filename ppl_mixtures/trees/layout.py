@@ -1,5 +1,6 @@
 """A tree as index arrays, and the two sums that run along it."""
 
+from itertools import chain
 from typing import NamedTuple, Self
 
 import jax
@@ -9,6 +10,9 @@ from jaxtyping import Array, Float, Int
 from scipy import sparse
 
 from ppl_mixtures.arrays import AnyArray, logsumexp_by_index, namespace, sum_by_index
+
+MANY_ROWS = 200
+"""With more, NumPy adds up the branches faster one by one than by scattering."""
 
 
 class Layout(NamedTuple):
@@ -53,6 +57,11 @@ class Layout(NamedTuple):
         if self._is_small_and_known() and isinstance(leaves, jax.Array):
             membership = self.masses(np.eye(self.n_leaves)).astype(leaves.dtype)
             return jnp.matmul(leaves, membership, precision="highest")
+        if namespace(leaves, self.block) is np and leaves.ndim == 2 and len(leaves) > MANY_ROWS:
+            masses = np.zeros((self.n_blocks, len(leaves)))
+            for child, parent in zip(chain(leaves.T, masses), self.block.tolist(), strict=False):
+                masses[parent] += child
+            return masses.T
         return self.accumulate(sum_by_index(leaves, self.block[: self.n_leaves], self.n_blocks))
 
     def _is_small_and_known(self) -> bool:

@@ -65,15 +65,19 @@ class Dropout(Factor):
     def m_step(self, parameters: Parameters, sums: Sums, step_size: float = 1.0) -> Parameters:
         """A Newton step, since EM's own barely moves where the limit explains the zeros almost as well.
 
-        The curvature is twice what it would be if all a branch's zeros were equally likely to be dropouts.
+        The curvature is the sum of the squares of the zeros' chances of being dropouts. It is taken as twice
+        what equal chances would give, plus that of one zero that holds them all. A step down is taken in
+        `1 / lost`, which is exact where the prior alone holds the chance up.
         """
         lost, n = parameters["lost"][:, self.learned], sums["n"][:, None]
         zeros, trials = sums["hidden"][:, self.learned] + 1e-9, self._n_trials(lost, sums)
         dropouts = np.clip(sums["lost"][:, self.learned] + n * lost, 0, zeros)
-        curvature = (2 * dropouts**2 / zeros + SHAPES[0]) / lost + (n - zeros) * lost / (1 - lost)
+        squares = 2 * dropouts**2 / zeros + np.minimum(dropouts, 1) ** 2
+        curvature = (squares + SHAPES[0]) / lost + (n - zeros) * lost / (1 - lost)
         gradient = self.gradient(parameters, sums).reshape(lost.shape)
         step = step_size * gradient / np.minimum(np.maximum(curvature, SHAPES[0]), trials)
-        return self._with(np.clip(lost + step, lost / 3, (9 + lost) / 10))
+        raised, lowered = np.minimum(lost + step, (9 + lost) / 10), lost / (1 + abs(step) / lost)
+        return self._with(np.where(step < 0, lowered, raised))
 
     def log_prior(self, parameters: Parameters) -> float:
         return self._log_prior(parameters["lost"][:, self.learned]).sum()
