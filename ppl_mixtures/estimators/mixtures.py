@@ -88,8 +88,7 @@ class ContinuousMixture(BaseMixture):
     def _pose(self, table: Table, tree: Tree, weights: np.ndarray | None) -> Problem:
         composition = self.family_type is Compositions
         check_fit_table(table, composition=composition, weights=weights)
-        table = with_ranges(table, composition=composition, weights=weights)
-        found = survey(table, weights)
+        table = with_ranges(table, found := survey(table, weights), composition=composition)
         columns = _named(table.columns, tree)
         limits, table = fit_limits(
             self.detection_limit, table, found, composition=composition, columns=columns

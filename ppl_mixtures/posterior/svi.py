@@ -1,6 +1,6 @@
 """Stochastic variational inference on the NumPyro model, with the family of `models.mean_field_guide`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import jax
@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array
 from numpyro.distributions import Dirichlet, Gamma
 from numpyro.infer.util import log_density
-from scipy.special import gammaincinv
+from scipy.special import gammaincinv, ndtr
 
 from ppl_mixtures.families import Parameters
 from ppl_mixtures.families.reparameterization import Sites
@@ -19,8 +19,8 @@ from ppl_mixtures.posterior.mixture import Draws, MixturePosterior
 from ppl_mixtures.posterior.model import conditioned_model
 from ppl_mixtures.posterior.target import Diagnostics, Track
 
-STEPS = 600
-AVERAGED = 300
+STEPS = 240
+AVERAGED = 140
 FIRST_RATE, LAST_RATE = 0.2, 0.03
 PERTURBATION = 2.0
 """How many standard deviations from the mode it starts, along every axis of the posterior."""
@@ -53,6 +53,8 @@ def optimize(
     first["weights"] = np.array(n.sum())
     cuts = np.cumsum([value.size for value in first.values()])[:-1]
     bound = jax.jit(jax.value_and_grad(partial(_bound, conditioned_model(posterior)), (0, 1)))
+    ends = np.cumsum([posterior.mode[site].size for site in first])
+    normals = mirrored_noise(ends[-1], random)
 
     def guide(free: np.ndarray) -> tuple[np.ndarray, Parameters, Parameters]:
         position, shapes = (
@@ -68,7 +70,8 @@ def optimize(
     def bound_and_gradient(free: np.ndarray) -> tuple[float, np.ndarray]:
         position, means, shapes = guide(free)
         logs = ({site: np.log(each[site]) for site in first} for each in (means, shapes))
-        noise = {site: _log_gamma(shape, random) for site, shape in _gamma_shapes(means, shapes).items()}
+        level = dict(zip(first, np.split(ndtr(next(normals)), ends[:-1]), strict=True))
+        noise = {site: _log_gamma(shape, level[site]) for site, shape in _gamma_shapes(means, shapes).items()}
         value, (of_means, of_shapes) = jax.device_get(bound(*logs, noise))
         of_position = posterior.chain_rule(position, of_means) @ gaussian.factor
         return value, np.concatenate([of_position, *(of_shapes[site].ravel() for site in first)])
@@ -97,14 +100,17 @@ def ascend(
 def _bound(
     model: Callable[[], None], log_means: Sites, log_shapes: Sites, noise: dict[str, tuple[Array, Array]]
 ) -> Array:
-    """The evidence lower bound at one draw from the guide, which moves smoothly with its parameters."""
+    """The evidence lower bound at one draw from the guide, which moves smoothly with its parameters.
+
+    The gradient in the shapes flows only through the draw. The rest is zero on average, and only adds noise.
+    """
     means, shapes = jax.tree.map(jnp.exp, (log_means, log_shapes))
-    draws, log_guide = {}, 0.0
+    draws, log_guide, held = {}, 0.0, _gamma_shapes(means, jax.lax.stop_gradient(shapes))
     for site, shape in _gamma_shapes(means, shapes).items():
         log_draw, slope = noise[site]
         draw = means[site] * jnp.exp(log_draw + slope * (shape / jax.lax.stop_gradient(shape) - 1))
         draws[site] = draw / draw.sum() if site == "weights" else draw
-        factor = Dirichlet(shape) if site == "weights" else Gamma(shape, shape / means[site])
+        factor = Dirichlet(held[site]) if site == "weights" else Gamma(held[site], held[site] / means[site])
         log_guide += factor.log_prob(draws[site]).sum()
     return log_density(model, (), {}, draws)[0] - log_guide
 
@@ -114,11 +120,18 @@ def _gamma_shapes(means: Sites, shapes: Sites) -> Sites:
     return shapes | {"weights": shapes["weights"] * means["weights"]}
 
 
-def _log_gamma(shape: np.ndarray, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+def mirrored_noise(size: int, random: np.random.Generator) -> Iterator[np.ndarray]:
+    """Standard Normal noise for each step. Every second step mirrors the last, which cancels most of it."""
+    while True:
+        yield (noise := random.normal(size=size))
+        yield -noise
+
+
+def _log_gamma(shape: np.ndarray, level: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The log of a Gamma draw with a mean of one, and its slope in the log shape at a fixed quantile.
 
     Compiling JAX's sampler would take longer than all the rest of the work.
     """
-    level, step = random.random(shape.shape), 1e-3
+    level, step = level.reshape(shape.shape), 1e-3
     here, ahead = (np.log(gammaincinv(s, level) / s + 1e-100) for s in (shape, shape * np.exp(step)))
     return here, (ahead - here) / step

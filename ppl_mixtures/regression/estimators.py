@@ -64,10 +64,8 @@ class ContinuousRegression(BaseRegression):
     def _pose(self, table: Table, tree: Tree) -> Response:
         composition, named = self.kind == "proportions", Columns(tree.leaves, named=True)
         check_fit_table(table, composition=composition)
-        table = with_ranges(table, composition=composition, weights=None)
-        limits, table = fit_limits(
-            self.detection_limit, table, survey(table, None), composition=composition, columns=named
-        )
+        table = with_ranges(table, found := survey(table, None), composition=composition)
+        limits, table = fit_limits(self.detection_limit, table, found, composition=composition, columns=named)
         return _with_cell_limits(Schema(self.kind, table.columns, tree, self._units(named), limits), table)
 
     def _response(self, table: Table, detection_limit: LimitsLike) -> Response:

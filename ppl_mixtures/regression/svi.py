@@ -12,7 +12,7 @@ from numpyro.infer.util import log_density
 from ppl_mixtures import models
 from ppl_mixtures.arrays import AnyArray
 from ppl_mixtures.families.regression_prior import TYPICAL_DROPOUT_LOGIT
-from ppl_mixtures.posterior.svi import PERTURBATION, ascend
+from ppl_mixtures.posterior.svi import PERTURBATION, ascend, mirrored_noise
 from ppl_mixtures.posterior.target import Positions
 from ppl_mixtures.regression.objective import Point, Scales
 from ppl_mixtures.regression.response import Response
@@ -23,13 +23,14 @@ def sample(
     posterior: RegressionPosterior, response: Response, n_draws: int, random: np.random.Generator
 ) -> Positions:
     """Draws from the best Normal guide that is independent in the posterior's coordinates."""
-    size = len(posterior.origin)
+    normals = mirrored_noise(size := len(posterior.origin), random)
 
     def bound_and_gradient(free: np.ndarray) -> tuple[float, np.ndarray]:
         mean, log_spread = np.split(free, 2)
-        deviation = np.exp(log_spread) * random.normal(size=size)
+        deviation = np.exp(log_spread) * (normal := next(normals))
         value, gradient = posterior.pull_back(log_joint, mean + deviation)
-        return value + log_spread.sum(), np.r_[gradient, gradient * deviation + 1]
+        # The entropy's slope is 1. So is the mean of the squares, which also cancel the other term's noise.
+        return value + log_spread.sum(), np.r_[gradient, gradient * deviation + normal**2]
 
     with jax.enable_x64(True):
         log_joint = model_log_joint(posterior, response)

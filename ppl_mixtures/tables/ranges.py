@@ -10,30 +10,20 @@ import numpy as np
 from jaxtyping import Float
 
 from ppl_mixtures.exceptions import warn_about_table
-from ppl_mixtures.parallel.chunks import row_slices
-from ppl_mixtures.parallel.threads import in_threads
 from ppl_mixtures.tables.doubts import FEWEST_ROWS
+from ppl_mixtures.tables.survey import Survey
 from ppl_mixtures.tables.table import Table
 
 PROBED_ROWS = 32
 
 
-def with_ranges(table: Table, *, composition: bool, weights: Float[np.ndarray, " rows"] | None) -> Table:
-    """The table with `columns.ranges` set from its complete rows of positive weight."""
-
-    def extremes(rows: slice) -> list[np.ndarray]:
-        x = table.values[rows] if weights is None else table.values[rows][weights[rows] > 0]
-        measures = _shares_and_totals(x)
-        low, high = np.fmin.reduce(measures, 1, initial=np.inf), np.fmax.reduce(measures, 1, initial=0)
-        return [low, high, np.count_nonzero(measures > 0, axis=1)]
-
-    found, gather = (
-        np.array(list(in_threads(extremes, list(row_slices(table.values))))),
-        table.sharding.gather,
+def with_ranges(table: Table, found: Survey, *, composition: bool) -> Table:
+    """The table with `columns.ranges` set to those that the survey found, where it saw enough rows."""
+    is_known = np.append(found.n_measured, 0 if composition else found.n_measured.max()) >= FEWEST_ROWS
+    low, high = (
+        np.r_[found.smallest_share, found.smallest_total],
+        np.r_[found.largest_share, found.largest_total],
     )
-    low, high = gather(found[:, 0].min(0)).min(0), gather(found[:, 1].max(0)).max(0)
-    is_known = gather(found[:, 2].sum(0)).sum(0) >= FEWEST_ROWS
-    is_known[-1] &= not composition
     widest = np.append(np.ones(len(low) - 1), np.finfo(float).max)
     ranges = np.array([np.where(is_known, low, 0), np.where(is_known, high, widest)])
     return replace(table, columns=replace(table.columns, ranges=ranges))

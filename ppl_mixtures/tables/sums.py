@@ -105,7 +105,7 @@ def _cancel(gaps: Float[np.ndarray, " rows"], parts: Parts) -> bool:
     deviations = (parts - parts[0]) / scale  # So those of a constant column are exactly 0.
     deviations -= np.full(len(parts), 1 / len(parts)) @ deviations
     spread = scale * np.sqrt(np.vdot(deviations, deviations) / len(parts))
-    return np.count_nonzero(gaps < (0.5 if len(parts) >= 20 else 0.2) * spread) > 0.68 * len(gaps)
+    return int(np.count_nonzero(gaps < (0.5 if len(parts) >= 20 else 0.2) * spread)) > 0.68 * len(gaps)
 
 
 def _rounding_steps(parts: Parts) -> Parts:

@@ -25,6 +25,7 @@ SAME_UNITS, OTHER_UNITS = 2, 5
 class Survey(NamedTuple):
     """Figures for the rows that have weight. A share is of the row's measured sum."""
 
+    n_measured: Int[np.ndarray, " columns"]
     n_zeros: Int[np.ndarray, " columns"]
     n_missing: int
     log_totals: float
@@ -32,7 +33,9 @@ class Survey(NamedTuple):
     smallest: PerColumn
     """The smallest positive value."""
     smallest_share: PerColumn
+    smallest_total: float
     largest_share: PerColumn
+    largest_total: float
     precision: float = 0.0
     """About the total concentration of a Dirichlet that is as tight as the table's clusters."""
 
@@ -43,19 +46,26 @@ def survey(table: Table, weights: np.ndarray | None) -> Survey:
     def of_rows(rows: slice) -> Survey:
         x = table.values[rows] if weights is None else table.values[rows][weights[rows] > 0]
         columns = np.array(x.T, float, order="C")
-        smallest = columns.min(1, initial=np.inf)
+        smallest, seen = columns.min(1, initial=np.inf), np.array(True)
+        counts = np.full(len(columns), len(x)), np.zeros(len(columns), int), 0, 0.0
         if (smallest > 0).all():
-            columns /= columns.sum(0)
-            extremes = columns.min(1, initial=np.inf), columns.max(1, initial=0)
-            return Survey(np.zeros(len(columns), int), 0, 0.0, smallest, *extremes)
-        zero, seen, totals = columns == 0, columns > 0, np.nansum(columns, 0)
-        shares = measured(columns) / (totals := np.where(totals > 0, totals, 1))
-        smallest, smallest_share = (each.min(1, initial=np.inf, where=seen) for each in (columns, shares))
-        log_totals, n_missing = zero.sum(0) @ np.log(totals), int(np.isnan(columns).sum())
-        return Survey(zero.sum(1), n_missing, log_totals, smallest, smallest_share, shares.max(1))
+            totals = columns.sum(0)
+        else:
+            zero, seen, n_missing = columns == 0, columns > 0, int(np.isnan(columns).sum())
+            smallest, columns = columns.min(1, initial=np.inf, where=seen), measured(columns)
+            totals = columns.sum(0)
+            counts = (
+                seen.sum(1),
+                zero.sum(1),
+                n_missing,
+                zero.sum(0) @ np.log(np.where(totals > 0, totals, 1)),
+            )
+        columns /= np.where(totals > 0, totals, 1)
+        lows = columns.min(1, initial=np.inf, where=seen), totals.min(initial=np.inf, where=totals > 0)
+        return Survey(*counts, smallest, *lows, columns.max(1, initial=0), totals.max(initial=0))
 
     found = zip(*in_threads(of_rows, list(row_slices(table.values))), strict=True)
-    reductions: list[Callable] = [np.sum, np.sum, np.sum, np.min, np.min, np.max]
+    reductions: list[Callable] = [*[np.sum] * 4, *[np.min] * 3, *[np.max] * 2]
     figures = (
         join(table.sharding.gather(join(each, 0)), 0) for join, each in zip(reductions, found, strict=False)
     )
