@@ -68,7 +68,7 @@ def test_the_single_t_is_as_short_as_the_true_one():
     points = law.rvs(2000)
     # Its 15 parameters cost half of log n each, and gain about half a nat each.
     expected = -law.logpdf(points).sum() + 15 * (np.log(2000) - 1) / 2
-    assert single_length(points, np.ones(2000)) == pytest.approx(expected, abs=8)
+    assert single_length(points, np.ones(2000), np.log(2000) / 2) == pytest.approx(expected, abs=8)
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -206,9 +206,17 @@ def test_a_skewed_t_is_shorter_only_for_skewed_rows():
     random, weights = np.random.default_rng(0), np.ones(2000)
     mixing, sources = random.normal(size=(3, 3)), random.gamma(2, size=(2000, 3))
     truth = 2000 * np.linalg.slogdet(mixing)[1] - stats.gamma(2).logpdf(sources).sum()
-    assert truth < skewed_length(sources @ mixing, weights) < single_length(sources @ mixing, weights) - 300
+    skewed, cost = sources @ mixing, np.log(2000) / 2
+    assert truth < skewed_length(skewed, weights, cost) < single_length(skewed, weights, cost) - 300
     even = random.normal(size=(2000, 3)) @ mixing
-    assert skewed_length(even, weights) > single_length(even, weights)
+    assert skewed_length(even, weights, cost) > single_length(even, weights, cost)
+
+
+@pytest.mark.parametrize("seed", range(1, 4))
+def test_the_olive_oils_areas_do_not_turn_on_a_few_rows(seed):
+    oils = ppm.datasets.load_olive_oil()
+    fit = ppm.NestedDirichletMixture(random_state=seed).fit(oils.data.sample(550, random_state=seed))
+    assert adjusted_rand_score(oils.area, fit.predict(oils.data)) > 0.7
 
 
 def test_the_heavy_tails_of_several_clusters_are_no_cluster_of_their_own():

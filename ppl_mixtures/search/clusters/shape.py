@@ -1,6 +1,7 @@
 """Whether one flexible distribution, a multivariate t, states some rows as briefly as their components do."""
 
 import math
+from itertools import product
 
 import numpy as np
 from scipy.special import gammaln, logsumexp
@@ -18,7 +19,11 @@ JUDGED_ROWS = 2000
 
 
 def single_saving(fit: Candidate, components: tuple[int, ...]) -> float:
-    """Half the BIC of some components on their own rows, less that of one multivariate t."""
+    """The nats by which one multivariate t beats some components on their own rows, by BIC or else by AIC.
+
+    BIC alone would keep a cluster split only because a t takes many parameters to state its correlations.
+    True components win by AIC too, since those parameters then gain no more than chance gives them.
+    """
     shares = fit.responsibilities[list(components)].sum(0)
     if fit.rows.n_incomplete:  # A row's gaps are drawn from its likeliest component, and suit no other.
         is_own = np.isin(fit.responsibilities.argmax(0), components)
@@ -40,36 +45,38 @@ def single_saving(fit: Candidate, components: tuple[int, ...]) -> float:
     # Without `log_base`, these are the densities of the logs or log-ratios.
     kernel, constant, _ = family.score(own, family.statistics(x))
     joint = kernel + (constant + np.log(own["weights"] / own["weights"].sum()))[:, None]
-    length = family.n_parameters(own) * math.log(n) / 2 - weights @ logsumexp(joint, 0)
-    points = np.log(x)
+    log_likelihood, points = weights @ logsumexp(joint, 0), np.log(x)
     if family.units is None:  # Ratios to the steadiest part are the least correlated.
         steadiest = (points - points.mean(1, keepdims=True)).var(0).argmin()
         points = np.delete(points - points[:, [steadiest]], steadiest, 1)
-    saving = length - single_length(points, weights)
     # A skew takes a parameter for each pair of axes, and so needs more rows than that.
-    if saving < EVIDENCE and n > math.comb(points.shape[1], 2):
-        saving = max(saving, length - skewed_length(points, weights))
+    shapes, saving = [single_length, skewed_length][: 1 + bool(n > math.comb(points.shape[1], 2))], -math.inf
+    for cost, length in product([math.log(n) / 2, 1.0], shapes):
+        if saving < EVIDENCE:
+            saving = max(
+                saving, cost * family.n_parameters(own) - log_likelihood - length(points, weights, cost)
+            )
     return float(saving)
 
 
-def single_length(points: Points, weights: Weights) -> float:
-    """Half the BIC of the best multivariate t, in nats."""
+def single_length(points: Points, weights: Weights, cost: float) -> float:
+    """Minus the log likelihood of the best multivariate t, plus `cost` nats for each parameter."""
     n, size = weights.sum(), points.shape[1]
     trust = weights
     for _ in range(STEPS):
-        white, log_volume, n_parameters = whiten(points, trust, n)
+        white, log_volume, n_parameters = whiten(points, trust, n, cost)
         distances = np.vecdot(white, white)
         log_likelihoods = n * (
             gammaln((FREEDOMS + size) / 2) - gammaln(FREEDOMS / 2) - size / 2 * np.log(np.pi * FREEDOMS)
         ) - (FREEDOMS + size) / 2 * (np.log1p(distances / FREEDOMS[:, None]) @ weights)
         trust = weights / (FREEDOMS[log_likelihoods.argmax()] + distances)
-    return float(n * log_volume - log_likelihoods.max() + (n_parameters + 1) * math.log(n) / 2)
+    return float(n * log_volume - log_likelihoods.max() + (n_parameters + 1) * cost)
 
 
-def skewed_length(points: Points, weights: Weights) -> float:
+def skewed_length(points: Points, weights: Weights, cost: float) -> float:
     """The same for a t whose skewed axes are each bent by a power (Yeo and Johnson, 2000)."""
     n, size = weights.sum(), points.shape[1]
-    white, log_volume, n_parameters = whiten(points, weights, n)
+    white, log_volume, n_parameters = whiten(points, weights, n, cost)
     for _ in range(2 * STEPS):  # Independent component analysis, by third moments.
         left, _, right = np.linalg.svd((white.T * weights) @ white**2)
         white = white @ left @ right
@@ -81,11 +88,11 @@ def skewed_length(points: Points, weights: Weights) -> float:
     best = (log_jacobians - n / 2 * np.log(variances + 1e-24)).argmax(0), np.arange(size)
     # The means and the spreads are counted in `single_length`.
     n_extra = n_parameters - 2 * size + math.comb(size, 2) + size
-    length = single_length(bent[best[0], :, best[1]].T, weights) + n_extra * math.log(n) / 2
+    length = single_length(bent[best[0], :, best[1]].T, weights, cost) + n_extra * cost
     return float(length + n * log_volume - log_jacobians[best].sum())
 
 
-def whiten(points: Points, weights: Weights, n: float) -> tuple[Points, float, int]:
+def whiten(points: Points, weights: Weights, n: float, cost: float) -> tuple[Points, float, int]:
     """The points with mean 0 and covariance near the identity, the log volume lost, and the parameters used.
 
     The correlations keep as many principal axes as pay for themselves, so that few rows can state many parts.
@@ -101,7 +108,7 @@ def whiten(points: Points, weights: Weights, n: float) -> tuple[Points, float, i
     rests = np.cumsum(variances[::-1])[::-1][ranks] / (size - ranks)
     log_determinants = np.r_[0, np.cumsum(np.log(variances))][ranks] + (size - ranks) * np.log(rests)
     n_parameters = 2 * size + ranks * size - ranks * (ranks + 1) // 2
-    rank = np.argmin(n * log_determinants + n_parameters * math.log(n))
+    rank = np.argmin(n * log_determinants / 2 + n_parameters * cost)
     variances[rank:] = rests[rank]
     log_volume = np.log(spreads).sum() + log_determinants[rank] / 2
     return points @ (axes / np.sqrt(variances)), log_volume, n_parameters[rank]
