@@ -4,9 +4,12 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import digamma, gammaln
+from scipy.special import digamma, gammaln, roots_sh_legendre
 
-_NODES, _WEIGHTS = np.polynomial.legendre.leggauss(12)
+_NODES, _WEIGHTS = roots_sh_legendre(12)
+_WEIGHTS = np.array([_WEIGHTS, _WEIGHTS * _NODES])
+_BATCH = 2000
+"""So many integrals at a time stay in the processor's cache."""
 _DECAY = 17.0
 """A tail is integrated until it has fallen by so many nats."""
 NOTHING = np.zeros(())
@@ -61,12 +64,7 @@ def truncated(
     shape = a + lower
     linear = abs(shape - x) - lower * (_DECAY / 2)
     reach = 2 * _DECAY / (linear + np.sqrt(linear * linear + 2 * _DECAY * np.maximum(shape, x)))
-    steps = along_nodes((_NODES + 1) / 2, x) * np.where(lower, -reach, reach)
-    heights = np.expm1(steps)
-    heights *= -x
-    heights += shape * steps
-    np.exp(heights, out=heights)
-    tail = _average(heights) * reach
+    tail, tail_slope = _tails(shape, x, np.where(lower, -reach, reach))
 
     log_density = peak - deviance(a, log_x)
     density = np.exp(log_density)
@@ -82,7 +80,7 @@ def truncated(
         of_mean = of.mean + of.variance * (1 + elasticity)
         of_log_elasticity = elasticity * (of.variance * (mean - x) - of_mean)
         # These two are the slopes in `a` of the log density, and of the log chance less the log density.
-        density_slope, part_slope = log_x - mean_log, factor * _average(heights * steps) * reach / part
+        density_slope, part_slope = log_x - mean_log, factor * tail_slope / part
         ratio_slope = part_slope - np.where(lower, 1 / a, density_slope / part)
         of_a = of.log_chance * (density_slope + ratio_slope) + of_mean - of_log_elasticity * ratio_slope
         return of_a, elasticity * (of.log_chance - of.variance * x) + of_log_elasticity * (mean - x)
@@ -90,5 +88,17 @@ def truncated(
     return Message(log_chance, mean, variance), pullback
 
 
-def _average(heights: np.ndarray) -> np.ndarray:
-    return (_WEIGHTS / 2 @ heights.reshape(len(heights), -1)).reshape(heights.shape[1:])
+def _tails(shape: np.ndarray, x: np.ndarray, reach: np.ndarray) -> np.ndarray:
+    """The integral of `exp(shape t - x expm1(t))` between 0 and `reach`, and its derivative in the shape."""
+    flat_shape, flat_x, flat_reach, found = shape.ravel(), x.ravel(), reach.ravel(), np.empty((2, x.size))
+    for start in range(0, x.size, _BATCH):
+        run = slice(start, start + _BATCH)
+        steps = _NODES[:, None] * flat_reach[run]
+        heights = np.expm1(steps)
+        heights *= flat_x[run]
+        steps *= flat_shape[run]
+        steps -= heights
+        found[:, run] = _WEIGHTS @ np.exp(steps, out=steps)
+    found *= abs(flat_reach)
+    found[1] *= flat_reach
+    return found.reshape(2, *x.shape)

@@ -12,7 +12,7 @@ from ppl_mixtures.arrays import sum_by_index
 from ppl_mixtures.censoring.cells import Expanded
 from ppl_mixtures.censoring.forest import Forest
 from ppl_mixtures.censoring.integral import integrate
-from ppl_mixtures.censoring.root import SharedReadings
+from ppl_mixtures.censoring.root import SharedReadings, n_messages
 from ppl_mixtures.censoring.total import TotalDensity, TotalNodes
 from ppl_mixtures.trees import Layout
 
@@ -43,8 +43,6 @@ class CensoredRows:
     ----------
     hidden
         1 for each branch of each row that has no measured leaf, and otherwise 0.
-    size
-        About how many messages it takes to score one component.
     source
         The row that each position on the last axis of a `TotalDensity`'s arguments belongs to.
     """
@@ -67,14 +65,18 @@ class CensoredRows:
         )
         self.has_nested_zeros = forest.has_nested_zeros
         self._shared_readings = SharedReadings.of(forest.top, len(x)) if owner is None else None
-        n_nested = len(forest.children.parent) - forest.n_top
-        self.size = 1 + 2 * n_nested + forest.n_top * (1 if self._shared_readings else 15)
 
         masses, whole = layout.masses(x), layout.masses(1.0 * (x == 0)) == 0
         whole[:, -1] = False
         branch_masses, known = np.hstack([x, masses[:, :-1]]), np.hstack([x > 0, whole[:, :-1]])
         ratios = np.where(known, branch_masses, 1) / np.where(whole, masses, 1)[:, layout.block]
         self._own_statistics = np.hstack([np.log(ratios), known, branch_masses > 0, whole])
+
+    def size(self, concentration: np.ndarray) -> int:
+        """About how many messages it takes to score each of these components, if they are scored together."""
+        forest, at_root = self._forest, self.layout.block == self.layout.n_blocks - 1
+        at_roots = n_messages(forest, self._shared_readings, (concentration @ at_root).max())
+        return 1 + 2 * (len(forest.children.parent) - forest.n_top) + at_roots
 
     def score(
         self,

@@ -191,7 +191,7 @@ def _newton_round(forest: Forest, items: Items, log_rates: np.ndarray) -> tuple[
     def pullback(of_new: np.ndarray, gradient: ItemGradient) -> np.ndarray:
         gradient.total += of_new * (new != wanted) / items.total
         of_new = of_new * (new == wanted)
-        slope = (1 + excess / np.hypot(excess, 1)) / 2 / _above_one(excess) / least
+        slope = (1 + excess / _hypot(excess)) / 2 / _above_one(excess) / least
         by_mass, give = slope * factor * scaled_mass - 1, scaled_mass / sent[1]
         by_parent = by_mass + 1 - by_mass * give * factor * response
         of_change = of_new.copy()
@@ -223,4 +223,9 @@ def _newton_round(forest: Forest, items: Items, log_rates: np.ndarray) -> tuple[
 
 def _above_one(excess: np.ndarray) -> np.ndarray:
     """A smooth `1 + max(excess, 0)`."""
-    return 1 + np.maximum(excess, 0) + 0.5 / (np.hypot(excess, 1) + abs(excess))
+    return 1 + np.maximum(excess, 0) + 0.5 / (_hypot(excess) + abs(excess))
+
+
+def _hypot(x: np.ndarray) -> np.ndarray:
+    """`np.hypot(x, 1)`, which is slow."""
+    return np.maximum(np.sqrt(1 + np.minimum(abs(x), 1e100) ** 2), abs(x))

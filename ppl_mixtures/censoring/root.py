@@ -63,6 +63,10 @@ class SharedReadings(NamedTuple):
         rows[position, gaps.parent] = 1
         return cls(readings, rows)
 
+    def cost(self, n_nodes: int) -> float:
+        """That of so many shared nodes, in messages."""
+        return n_nodes * (self.rows.shape[1] / MESSAGE_COST + len(self.readings))
+
 
 class RootGradient(NamedTuple):
     children: Message
@@ -70,6 +74,14 @@ class RootGradient(NamedTuple):
     total: np.ndarray
     log_rate: np.ndarray
     total_nodes: TotalNodes | None
+
+
+def n_messages(forest: Forest, shared: SharedReadings | None, total: float) -> int:
+    """About how many it takes at the roots, for a component with this `total` concentration there."""
+    if shared is None:
+        return forest.n_top * MOST_NODES // 2
+    count = _count(np.ptp(np.log(forest.nodes.measured[: forest.n_rows])) + 2, total)
+    return int(np.clip(shared.cost(count), forest.n_top, forest.n_top * MOST_NODES / 2))
 
 
 def at_roots(
@@ -199,7 +211,7 @@ def _shared_nodes(
     unit = np.exp2(np.floor(np.log2(end - start)) - 4)
     start, end = unit * np.floor(start / unit), unit * np.ceil(end / unit)
     count = _count(end - start, prior.total.max(1, keepdims=True))
-    if count * (low.shape[1] / MESSAGE_COST + len(shared.readings)) > MOST_NODES / 2 * len(gaps.parent):
+    if shared.cost(count) > MOST_NODES / 2 * len(gaps.parent):
         return None
     log_rates, log_weight = _trapezoid(start, end, bend, count)
     chances, to_readings = message(readings.take(shared.readings), origin + log_rates)
@@ -228,7 +240,7 @@ def _bounds(prior: Prior) -> tuple[np.ndarray, np.ndarray]:
     return low, np.log(prior.total / prior.mass) + _reach_up(prior.total)
 
 
-def _count(length: np.ndarray, total: np.ndarray) -> int:
+def _count(length: np.ndarray, total: np.ndarray | float) -> int:
     return int(np.fmax.reduce(length * np.sqrt(total + 2.5), None, initial=0) / STEP) + 2
 
 

@@ -11,6 +11,7 @@ from contextvars import ContextVar
 from functools import cache
 from typing import TypeVar
 
+import numpy as np
 from threadpoolctl import ThreadpoolController
 
 MOST_THREADS = 8
@@ -19,6 +20,8 @@ FEW_CHUNKS = 3
 """So few chunks are not worth starting threads for."""
 FEW_CELLS = 20_000
 """A table so small has one chunk, and products that BLAS does not spread over threads."""
+KEPT_BYTES = 30 * 2**20
+"""Once glibc has freed a block so large, it keeps the memory of one pass for the next."""
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -55,6 +58,7 @@ def worker_threads(n_jobs: int | None = None, n_cells: float = math.inf) -> Iter
     if n_cells < FEW_CELLS:
         yield
         return
+    np.empty(KEPT_BYTES, np.uint8)
     with _serial_blas() as n_allowed:
         if n_jobs is None:
             n_jobs = min(n_allowed, MOST_THREADS)

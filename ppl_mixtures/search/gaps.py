@@ -46,15 +46,15 @@ def search_despite_gaps(
     exact_moves = [partial(_on_true_rows, move) for move in exact_moves]
     if fit.rows.is_mostly_zeros:
         return run_search(search, fit, exact_moves or moves, record=record)
+    aside, clusters, like = search.aside(), fit.responsibilities, fit.parameters
     if fit.size == 1 and np.mean(fit.rows.values <= 0) > MANY_ZEROS:
+        # These components may stand in for a nest, so they give the draws and not the start.
         fit = run_search(search, fit, exact_moves[1:], record=record)
-    rival, aside = fit, search.aside()
+    rival, aside.n_steps = fit, search.n_steps
     for _ in range(ROUNDS):
         aside.best_of_size.clear()  # Those fits were of other draws.
-        start = aside.settle(
-            rival.drawn, from_responsibilities(rival.drawn, rival.responsibilities, rival.parameters)
-        )
-        if (found := run_search(aside, start, moves)) is start:
+        start = aside.settle(rival.drawn, from_responsibilities(rival.drawn, clusters, like))
+        if (found := run_search(aside, start, moves)) is start and found.size == rival.size:
             break
         family = fit.rows.family.shaped_like(found.rows.family).replace(priors=found.rows.family.priors)
         # On the true rows, the components that held only bad draws starve.
@@ -62,6 +62,7 @@ def search_despite_gaps(
         rival = brief.settle(fit.rows.with_family(family), family.resumed(found.parameters))
         while exact_moves and 0 < rival.n_starved < rival.size:
             rival = _without_starved(brief, rival)
+        clusters, like = rival.responsibilities, rival.parameters
     search.n_steps = aside.n_steps
     if rival is not fit:
         rival = search.settle(rival.rows, rival.parameters, against=fit)

@@ -126,8 +126,11 @@ def _best_splits(
 
 
 def propose_removals(fit: Candidate) -> list[Change]:
-    """Merges of the pairs that overlap most, and every deletion, by falling gain."""
-    rows, parameters, weights = fit.completed, fit.parameters, fit.parameters["weights"]
+    """Merges of the pairs that overlap most, and every deletion, by falling gain.
+
+    Gaps are drawn from the fit, since a stand-in for a dropout would look like an outlier in any component.
+    """
+    rows, parameters, weights = fit.drawn, fit.parameters, fit.parameters["weights"]
     log_density, chances = normalize(_log_joint(rows, parameters))
     overlap = (chances * rows.weights) @ chances.T
     norms = np.sqrt(overlap.diagonal()) + 1e-150

@@ -49,11 +49,14 @@ def add_rare_clusters(search: Search, fit: Candidate, rows: Rows, *, only_cluste
         on_sample = replace(search, grid=search.grid and Grid.of(sample.values, sample.weights))
         return on_sample.settle(sample, concatenate(fit.parameters, added))
 
-    if only_clusters and pays.any():
-        pays[pays] = _stand_apart(with_components(pays), fit.size)
     if not pays.any():
         return fit
     larger = with_components(pays)
+    if only_clusters and not (is_apart := _stand_apart(larger, fit.size)).all():
+        if not is_apart.any():
+            return fit
+        pays[pays] = is_apart
+        larger = with_components(pays)
     search.grid = larger.grid
     before = search.settle(larger.rows, fit.parameters).length - fit.length
     search.moves[:] = [move._replace(length=move.length + before) for move in search.moves]

@@ -22,6 +22,8 @@ TOLERANCE = 0.05
 """In nats. Candidates are fitted to this precision, and only the winner is run to convergence."""
 STAGES = 3, 5, 8, 24
 """The EM steps that a rival takes between the checks on whether it still has hope."""
+GAP_STAGES = 2
+"""Rows with gaps take only the first so many, since each of their steps costs many times as much."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,12 +64,14 @@ class Candidate:
 
     @cached_property
     def completed(self) -> Rows:
-        """The rows with plausible values in the cells that were not measured. Proposals are made on these."""
+        """The rows with plausible values in the cells that were not measured. Splits are proposed on these."""
         return self.rows.completed(None, self.responsibilities)
 
     @cached_property
     def drawn(self) -> Rows:
-        """The rows with those cells drawn from this fit, which takes longer."""
+        """The rows with those cells drawn from this fit, which takes too long if most are gaps."""
+        if self.rows.is_mostly_zeros:
+            return self.completed
         return self.rows.completed(self.parameters, self.responsibilities)
 
     @cached_property
@@ -141,7 +145,8 @@ class Search:
     ) -> Candidate:
         """Runs EM far enough to judge a start, or until it has no hope `against` another fit."""
         history, near = list[float](), rows.narrowed(start) if temperature == 1 else rows
-        for max_steps in (sum(STAGES),) if against is None else STAGES:
+        stages = STAGES[:GAP_STAGES] if rows.n_incomplete else STAGES
+        for max_steps in (sum(stages),) if against is None else stages:
             run = fit_em(
                 near,
                 start,

@@ -254,9 +254,10 @@ def test_a_zero_in_a_rounded_column_lies_under_half_a_step():
     assert (fit.sample(20_000)[0][:, 0] == 0).mean() == pytest.approx((rounded[:, 0] == 0).mean(), rel=0.15)
 
 
-@pytest.mark.parametrize(("censored", "dropout", "missing"), [(0, 0, 0.3), (0.15, 0.1, 0)])
-def test_tight_clusters_are_neither_lost_nor_joined_for_their_gaps(censored, dropout, missing):
-    random = np.random.default_rng(2)
+@pytest.mark.parametrize("seed", [2, 4, 6])
+@pytest.mark.parametrize(("censored", "dropout", "missing"), [(0, 0, 0.3), (0.15, 0.1, 0), (0, 0.05, 0)])
+def test_tight_clusters_are_neither_lost_nor_joined_for_their_gaps(censored, dropout, missing, seed):
+    random = np.random.default_rng(seed)
     labels = random.integers(3, size=250)
     x = random.gamma(200 * np.exp(random.normal(size=(3, 7)))[labels])
     x[:, :2] *= np.exp(0.7 * random.normal(size=(250, 1)))

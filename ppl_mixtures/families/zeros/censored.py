@@ -36,7 +36,7 @@ from ppl_mixtures.families.zeros.stand_ins import stand_ins
 from ppl_mixtures.parallel.chunks import Positions, row_slices, rows_per_chunk, slices
 from ppl_mixtures.trees import Tree
 
-CHUNK_GAPS = 12_000
+CHUNK_GAPS = 6000
 """About the most cells of one chunk that were not measured. A flat tree with limits by column takes more."""
 FEWEST_CHUNK_ROWS = 300
 """Rows that share their limits share most of the work on a flat tree, however many gaps they have."""
@@ -87,7 +87,8 @@ class Censored(Family):
         return dataclasses.replace(self, base=self.base.replace(**changes))
 
     def with_default_priors(self, values: Cells, weights: Weights) -> Self:
-        return self.replace(priors=self.base.with_default_priors(self.complete(values), weights).priors)
+        values = self.complete(values) if self.total else values  # Only a total's priors read the cells.
+        return self.replace(priors=self.base.with_default_priors(values, weights).priors)
 
     def row_cost(self, values: Cells) -> float:
         return values.shape[1] + GAP_COST * (~(values[:: len(values) // 1000 + 1] > 0)).sum(1).mean()
@@ -147,7 +148,7 @@ class Censored(Family):
         complete, size = np.delete(np.arange(len(values)), rows), rows_per_chunk(len(self.tree.parents))
         n_gaps = (~(values[rows[:: len(rows) // 1000 + 1]] > 0)).sum(1).mean()
         share_nodes = not (self.tree.nests or (values[rows[:1000]] < 0).any())
-        most = max(4 * CHUNK_GAPS, FEWEST_CHUNK_ROWS * n_gaps) if share_nodes else CHUNK_GAPS
+        most = max(8 * CHUNK_GAPS, FEWEST_CHUNK_ROWS * n_gaps) if share_nodes else CHUNK_GAPS
         n_chunks = int(len(rows) * max(n_gaps / most, 1 / size)) + 1
         # Rows with like sums can share the nodes of a quadrature.
         totals = np.concatenate([measured(values[rows[run]]).sum(1) for run in slices(len(rows), size)])

@@ -34,7 +34,7 @@ class GapScorer:
     def score(self, parameters: Parameters, dropped: bool | None = None) -> Score:
         """`dropped` picks one of the two ways of `censoring.integral`. By default both are tried."""
         n_components = len(parameters["weights"])
-        groups = list(slices(n_components, max(1, KEPT_GAPS // self.rows.size)))
+        groups = list(slices(n_components, max(1, KEPT_GAPS // self.rows.size(parameters["concentration"]))))
         if len(groups) == 1:
             return self._score_group(parameters, dropped)
 
@@ -48,7 +48,7 @@ class GapScorer:
 
     def narrowed(self, parameters: Parameters) -> "PairScorer | None":
         """A scorer of each row's own components, each in its better way. None if that is no quicker."""
-        rows, weights = self.rows, parameters["weights"]
+        rows, weights, a = self.rows, parameters["weights"], parameters["concentration"]
         ways = (False, True) if rows.has_nested_zeros else (False,)
         if (n_scores := len(ways) * len(weights)) == 1:
             return None
@@ -58,7 +58,7 @@ class GapScorer:
         if len(row) > by_way.size / 2:
             return None
         pairs = CensoredRows(rows.layout, rows.x[row], rows.limits[row], component)
-        if pairs.size > min(n_scores * rows.size, KEPT_GAPS):
+        if pairs.size(a) > min(n_scores * rows.size(a), KEPT_GAPS):
             return None
         dropped = by_way[:, component, row].argmax(0) > 0
         return PairScorer(self.direction, self.total, len(weights), pairs, component, row, dropped)
