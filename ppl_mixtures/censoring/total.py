@@ -1,23 +1,22 @@
 """Averages the density of a positive vector's log total over the share of it that is hidden.
 
-That share is taken to be a Beta with the right mean and variance, as it is when cells are missing. The log
-total is then a shifted lognormal with that Beta's moments, and Gauss-Hermite nodes are moved to where it
-meets the density.
+That share is taken to be a Beta with the right mean and variance, as it is when cells are missing. The average
+is a trapezoid rule in its logit, about the integrand's peak.
 """
 
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import expit
 
-from ppl_mixtures.censoring.gamma import along_nodes
+from ppl_mixtures.censoring.gamma import along_nodes, log_peak, peak_slope
 
-_NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(9)
-_LOG_WEIGHTS = np.log(_WEIGHTS / _WEIGHTS.sum()) + _NODES**2 / 2
-FARTHEST = 200.0
-"""The log of the most by which a node may differ from the measured sum, so that no total overflows."""
-SKEW = 0.6
-"""The lognormal's sigma over the coefficient of variation, which gives it about a Gamma's skew."""
+STEP = 0.75
+"""The step between nodes, in widths of the peak. It grows to the right, where the tail may be long."""
+_EVEN = STEP * np.arange(-10, 12)
+_NODES, _LOG_WEIGHTS = _EVEN + np.exp(_EVEN - 3.5), np.log1p(np.exp(_EVEN - 3.5))
+HALVINGS, NEWTON_STEPS = 7, 3
 
 
 class TotalDensity(NamedTuple):
@@ -52,47 +51,52 @@ def average_total(
     """The log of the mean density. The pullback gives the derivatives in the share's mean and variance."""
     wanted_mean, wanted_variance = mean, variance
     mean = np.clip(mean, 1e-9, 1 - 1e-6)
-    variance = np.clip(variance, 1e-9 * mean**2, 0.999 * mean * (1 - mean))
+    variance = np.clip(variance, 1e-8 * mean**2, 0.999 * mean * (1 - mean))
     size = mean * (1 - mean) / variance - 1
     hidden, seen = mean * size, (1 - mean) * size
-    # These are differences of digamma, taken as `log(z + 1/2) - 1/z`, and of its derivative.
-    growth = np.log1p(hidden / (seen + 0.5)) + mean / seen
-    spread = np.sqrt(hidden / (seen + 0.5) / (size + 0.5) + mean * (2 - mean) / seen / seen)
-    length = np.hypot(growth, spread)
-    sigma = SKEW * spread / length
-    norm = np.sqrt(np.expm1(sigma**2))
+    centre, width = _peak(total, log_measured, hidden, size)
 
-    def at(normal: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        score = np.expm1(sigma * (normal - sigma / 2)) / norm
-        log_total = log_measured + np.clip(growth + spread * score, -FARTHEST, FARTHEST)
-        return total.log_density(log_total) - normal**2 / 2, log_total, score
-
-    centre, width = 0.0, 1.0
-    for _ in range(3):
-        left, middle, right = at(centre + width * along_nodes(np.arange(-1, 2), mean))[0]
-        curvature = np.maximum(2 * middle - left - right, width**2 / 2)
-        centre += np.clip(width * (right - left) / 2 / curvature, -4, 4)
-        width /= np.sqrt(curvature)
-    normal = centre + width * along_nodes(_NODES, mean)
-    heights, log_total, score = at(normal)
-    heights += along_nodes(_LOG_WEIGHTS, mean)
-    top = heights.max(0)
-    heights = np.exp(heights - top)
+    # The logit and the log total are measured from those at the mean share, so that no large terms cancel.
+    logit = centre - np.log(hidden / seen) + width * along_nodes(_NODES, mean)
+    growth = np.log1p(mean * np.expm1(logit))
+    log_total = log_measured - np.log1p(-mean) + growth
+    heights = total.log_density(log_total) + hidden * logit - size * growth + along_nodes(_LOG_WEIGHTS, mean)
+    # Left of the first node the share is too small to matter, and the rule goes on as a geometric series.
+    step = STEP * width
+    heights[0] -= np.log(rest := -np.expm1(-hidden * step))
+    logit[0] -= step * (1 - rest) / rest
+    heights = np.exp(heights - (top := heights.max(0)))
     area = heights.sum(0)
 
     def pullback(weight: np.ndarray) -> tuple[np.ndarray, np.ndarray, TotalNodes]:
         weights = heights * (weight / area)
-        slopes = weights * total.slope(log_total)
-        score_slope = (score + 1 / norm) * (normal - sigma) - score * sigma * (1 + 1 / norm**2)
-        of_log_sigma = sigma * spread * (slopes * score_slope).sum(0)
-        of_growth = slopes.sum(0) - of_log_sigma * growth / length**2
-        of_square = ((slopes * score).sum(0) + of_log_sigma * (growth / length) ** 2 / spread) / (2 * spread)
-
-        def slope(z: np.ndarray) -> np.ndarray:
-            return of_growth * (1 / (z + 0.5) + 1 / z**2) + of_square * (1 / (z + 0.5) ** 2 + 2 / z**3)
-
-        of_size = (slope(size) - (1 - mean) * slope(seen)) * (size + 1) * (variance == wanted_variance)
-        of_mean = size * slope(seen) + of_size * (1 - 2 * mean) / (mean * (1 - mean))
+        of_seen = weight * (peak_slope(seen) - peak_slope(size)) - (weights * growth).sum(0)
+        of_odds = weight * (peak_slope(hidden) - peak_slope(seen)) + (weights * logit).sum(0)
+        of_size = (of_seen + mean * of_odds) * (size + 1) * (variance == wanted_variance)
+        of_mean = size * of_odds + of_size * (1 - 2 * mean) / (mean * (1 - mean))
         return of_mean * (mean == wanted_mean), -of_size / variance, TotalNodes(log_total, weights)
 
-    return top + np.log(area * width), pullback
+    log_constant = log_peak(hidden) + log_peak(seen) - log_peak(size)
+    return top + np.log(area * step) + log_constant, pullback
+
+
+def _peak(
+    total: TotalDensity, log_measured: np.ndarray, hidden: np.ndarray, size: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The logit at the integrand's peak, and its width. Both shapes get one more, to find a plateau's edge."""
+
+    def slopes(logit: np.ndarray, offsets: list[float]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        share = expit(logit)
+        of_total = total.slope(log_measured + np.logaddexp(0, logit) + along_nodes(np.array(offsets), logit))
+        return hidden + 1 - share * (size + 2 - of_total[0]), share, of_total
+
+    # Bisection, on a scale that reaches logits from -40 to 200.
+    place, reach = np.full(size.shape, 0.8), 3.8
+    for _ in range(HALVINGS):
+        place += np.copysign(reach := reach / 2, slopes(4 * np.sinh(place), [0])[0])
+    logit = 4 * np.sinh(place)
+    for _ in range(NEWTON_STEPS):
+        slope, share, (here, ahead) = slopes(logit, [0, 1e-3])
+        curvature = np.maximum((hidden + 1) * (1 - share) + share**2 * (here - ahead) / 1e-3, 0) + 0.5
+        logit += np.clip(slope / curvature, -1, 1)
+    return logit, curvature**-0.5

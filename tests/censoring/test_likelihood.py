@@ -30,6 +30,17 @@ def test_a_flat_tree_is_exact(settings):
     assert np.abs(errors(draw_cases(20, FLAT, **settings))).max() < 0.01
 
 
+@pytest.mark.parametrize("total", [0.5, 10, 300])
+@pytest.mark.parametrize("a", [(0.05, 0.3), (0.3, 0.05), (0.5, 20), (20, 0.5), (4, 4), (2000, 3000)], ids=str)
+@pytest.mark.parametrize("log_scale", [-0.5, 0.5, 6])
+def test_a_missing_amount_is_integrated_out_whatever_the_shapes(a, total, log_scale):
+    row, totals = np.array([1, np.nan]), np.array([total, total, log_scale])
+    case = Case(Tree.flat(2), np.array(a, float), np.zeros(2), row, np.ones(2), totals)
+    logs, step = np.linspace(-600, 100, 350_001, retstep=True)
+    exact = special.logsumexp(case.log_density(np.c_[np.ones_like(logs), np.exp(logs)]) + logs) + np.log(step)
+    assert case.ours().log_density.item() == pytest.approx(exact, abs=0.01)
+
+
 @pytest.mark.parametrize("settings", [{}, {"lost": 0.001}, {"total": 10}], ids=str)
 def test_nests_are_close_where_the_limits_hide_a_fifth(settings):
     cases = draw_cases(40, NESTED, hidden=0.2, **settings)

@@ -28,8 +28,9 @@ def gap_means(layout: Layout, total: Total | None, parameters: Parameters, x: De
     )
     density = total_density(total, parameters) if total else None
     ceiling = np.log(np.where(x > 0, x, np.where(limits < np.inf, limits, 0)).sum(1).max()) + LARGEST_GROWTH
-    times_total = TotalDensity(  # It is never differentiated.
-        lambda t: np.minimum(t, ceiling) + (density.log_density(t) if density else 0), np.ones_like
+    times_total = TotalDensity(
+        lambda t: np.minimum(t, ceiling) + (density.log_density(t) if density else 0),
+        lambda t: 1.0 * (t < ceiling) + (density.slope(t) if density else 0),
     )
     [log_density], means = rows.score(a, 0.0, density)[0], np.zeros(x.shape)
     for leaf in np.flatnonzero(~x.all(0)):
