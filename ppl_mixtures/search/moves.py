@@ -7,6 +7,7 @@ import numpy as np
 
 from ppl_mixtures.fitting.initialize import from_responsibilities, k_means
 from ppl_mixtures.fitting.rows import Rows
+from ppl_mixtures.search.clusters.joining import SHALLOW, find_clusters
 from ppl_mixtures.search.cuts import CUTS
 from ppl_mixtures.search.gaps import search_despite_gaps
 from ppl_mixtures.search.proposals import Change, apply, propose_removals, propose_splits
@@ -35,6 +36,7 @@ def choose_size(search: Search, fit: Candidate, *last: Proposer) -> Candidate:
         untangle,
         partial(restart, more=1),
         temper,
+        group_and_refit,
     ]
     return search_despite_gaps(search, fit, [*moves, *last], [remove, split])
 
@@ -79,6 +81,20 @@ def remove_and_refit(search: Search, fit: Candidate) -> Iterator[Rival]:
         for *_, rival in restructure(search, smaller):
             has_hope = smaller.score - rival.score > (rival.score - fit.score) / 4
             yield Rival("merge and refit", (), relearn(search, rival) if has_hope else rival)
+
+
+def group_and_refit(search: Search, fit: Candidate) -> Iterator[Rival]:
+    """If every cluster has such components, no single merge pays. This unites all that no valley parts."""
+    if search.learned.tree and fit.size > 2 and search.is_first_try("group and refit", fit.size):
+        clusters, joins = find_clusters(fit)
+        group = np.arange(fit.size)
+        for join in reversed(joins):  # A group comes before its sides.
+            if join.saving is not None and join.valley > SHALLOW:
+                group[list(join.components)] = join.components[0]
+        # Where a t states each group better, the family would not.
+        if len(unions := (np.unique(group)[:, None] == group) @ fit.responsibilities) < len(clusters):
+            start = search.settle(fit.rows, from_responsibilities(fit.rows, unions))
+            yield Rival("merge and refit", (), relearn(search, start))
 
 
 def exchange(search: Search, fit: Candidate) -> Iterator[Rival]:

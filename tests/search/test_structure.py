@@ -57,3 +57,15 @@ def test_learned_units_rescue_the_wines():
 def test_too_many_columns_to_learn_a_tree_are_refused():
     with pytest.raises(ValueError, match=r"up to 2,000 columns.*tree='flat'"):
         ppm.NestedDirichletMixture().fit(np.random.default_rng(0).random((5, 2001)))
+
+
+@pytest.mark.parametrize("size", ["auto", "density"])
+@pytest.mark.parametrize("seed", [0, 7, 10])
+def test_components_do_not_stand_in_for_a_nest_in_every_cluster(seed, size):
+    random = np.random.default_rng(seed)
+    a = np.array([[20, 6, 6, 3, 3, 8], [5, 18, 4, 8, 3, 3], [4, 4, 15, 3, 9, 9]])
+    x = random.gamma(a[random.integers(3, size=1000)])
+    x[:, 3:5] *= random.gamma(4, size=(1000, 1)) / 4
+    fit = ppm.NestedDirichletMixture(size, random_state=seed).fit(x)
+    assert fit.n_components_ == 3
+    assert fit.tree_.to_newick() == "((x1,x2,x3,x6)node1,(x4,x5)node2);"
