@@ -1,6 +1,6 @@
 """How often "auto" gives one component for each cluster.
 
-python -m benchmarks.clusters shapes|own|overlap|outliers [--runs N] [--kinds KIND ...] [--rows N ...]
+python -m benchmarks.clusters shapes|own|nests|overlap|outliers [--runs N] [--kinds KIND ...] [--rows N ...]
 """
 
 import argparse
@@ -12,7 +12,7 @@ from sklearn.metrics import adjusted_rand_score
 
 import ppl_mixtures as ppm
 from benchmarks.report import print_table
-from tests.shapes import ESTIMATORS, KINDS, SHAPES, overlapping, shaped, spoiled
+from tests.shapes import ESTIMATORS, KINDS, SHAPES, nested, overlapping, shaped, spoiled
 from tests.simulation import separated
 
 
@@ -55,6 +55,16 @@ def own(seeds, kinds, rows):
         yield {"index of the true model": "just 0.9" if barely else "0.9 or more", **tally(errors)}
 
 
+def nests(seeds, kinds, rows):
+    """Our own components on trees with strong nests. They may overlap, and their table may have gaps."""
+    errors = {}
+    for seed in seeds:
+        x, labels, kind, gaps = nested(seed)
+        errors.setdefault(gaps, []).append(fit(kind, x, seed).n_components_ - len(set(labels)))
+    for gaps in sorted(errors):
+        yield {"gaps": gaps, **tally(errors[gaps])}
+
+
 def overlap(seeds, kinds, rows):
     """2 to 4 of our own components, which overlap so much that no valley parts them."""
     for kind in kinds:
@@ -82,13 +92,13 @@ def outliers(seeds, kinds, rows):
 
 
 def main():
-    studies = {study.__name__: study for study in (shapes, own, overlap, outliers)}
+    studies = {study.__name__: study for study in (shapes, own, nests, overlap, outliers)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("study", choices=studies)
     parser.add_argument("--runs", type=int, default=18, help="for each line of the table")
     parser.add_argument("--first-seed", type=int, default=1000)
     parser.add_argument("--rows", type=int, nargs="+", default=[300, 3000, 100_000], help="for shapes")
-    parser.add_argument("--kinds", nargs="+", choices=KINDS, default=KINDS, help="for all but own")
+    parser.add_argument("--kinds", nargs="+", choices=KINDS, default=KINDS, help="for all but own and nests")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", ppm.TableWarning)
     seeds = range(arguments.first_seed, arguments.first_seed + arguments.runs)

@@ -6,6 +6,7 @@ from scipy.special import softmax
 from sklearn.metrics import adjusted_rand_score
 
 import ppl_mixtures as ppm
+from tests.simulation import draw_tree
 
 SHAPES = ("correlated", "skewed", "heavy-tailed")
 ESTIMATORS = {
@@ -101,3 +102,41 @@ def spoiled(seed, n_outliers, kind="shares", n_rows=600):
     else:
         gammas[n_rows + np.arange(n_outliers), random.integers(6, size=n_outliers)] *= (1e3, 1e-3)[way - 1]
     return as_kind(gammas, kind, random), n_rows
+
+
+def nested(seed):
+    """1 to 5 components on a tree whose nodes differ up to 50 times in precision, often with gaps.
+
+    It returns the rows, their labels, the kind of table and the kind of gaps.
+    """
+    random = np.random.default_rng(seed)
+    n_parts, size, n_rows = (
+        random.choice([4, 6, 9, 14]),
+        random.integers(1, 6),
+        random.choice([300, 1000, 3000]),
+    )
+    parts = list(leaves := tuple(f"x{i + 1}" for i in range(n_parts)))
+    for _ in range(random.integers(1, max(2, n_parts // 2))):
+        if len(parts) > 3:
+            random.shuffle(parts)
+            n_joined = random.integers(2, min(5, len(parts) - 1))
+            parts = [f"({','.join(parts[:n_joined])})", *parts[n_joined:]]
+    tree = ppm.Tree.from_newick(f"({','.join(parts)});").with_leaf_order(leaves)
+    level = random.uniform(np.log(2), np.log(100), tree.layout.n_blocks)[tree.layout.block]
+    labels, x = random.integers(size, size=n_rows), np.empty((n_rows, n_parts))
+    level += random.normal(0, 0.5, len(level))
+    for k in range(size):
+        a = np.exp(level + random.normal(0, 0.5, len(level)))
+        x[labels == k] = draw_tree(tree, a, (labels == k).sum(), random)
+    kind, units = "amounts" if random.random() < 0.4 else "shares", np.exp(random.normal(0, 1.5, n_parts))
+    if kind == "amounts":
+        odds = random.gamma(20, size=n_rows) / random.gamma(20, size=n_rows)
+        x *= np.outer(odds * np.exp(random.normal(0, 0.3, size))[labels], units)
+    gaps = str(random.choice(["none", "none", "4% censored", "7% missing", "3% dropped out"]))
+    chance, limit = random.random(x.shape), np.quantile(x, 0.04, 0 if kind == "amounts" else None)
+    x = {
+        "4% censored": x * (x > limit),
+        "7% missing": np.where(chance < 0.07, np.nan, x),
+        "3% dropped out": x * (chance >= 0.03),
+    }.get(gaps, x)
+    return x[kept := (x > 0).any(1)], labels[kept], kind, gaps

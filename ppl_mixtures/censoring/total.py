@@ -1,7 +1,7 @@
 """Averages the density of a positive vector's log total over the share of it that is hidden.
 
-That share is taken to be a Beta with the right mean and variance, as it is when cells are missing. The average
-is a trapezoid rule in its logit, about the integrand's peak.
+That share is taken to be a Beta with the right mean and variance, as it is when cells are missing. The
+average is a trapezoid rule in its logit, about the integrand's peak.
 """
 
 from collections.abc import Callable
@@ -83,7 +83,7 @@ def average_total(
 def _peak(
     total: TotalDensity, log_measured: np.ndarray, hidden: np.ndarray, size: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The logit at the integrand's peak, and its width. Both shapes get one more, to find a plateau's edge."""
+    """The logit at the integrand's peak, and its width. One more in each shape finds a plateau's edge."""
 
     def slopes(logit: np.ndarray, offsets: list[float]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         share = expit(logit)

@@ -60,8 +60,7 @@ def search_despite_gaps(
         # On the true rows, the components that held only bad draws starve.
         brief = replace(aside, max_steps=min(aside.max_steps, BRIEF_STEPS))
         rival = brief.settle(fit.rows.with_family(family), family.resumed(found.parameters))
-        while exact_moves and 0 < rival.n_starved < rival.size:
-            rival = _without_starved(brief, rival)
+        rival = _without_starved(brief, rival) if exact_moves else rival
         clusters, like = rival.responsibilities, rival.parameters
     search.n_steps = aside.n_steps
     if rival is not fit:
@@ -76,15 +75,18 @@ def search_despite_gaps(
 
 
 def _on_true_rows(move: Proposer, search: Search, fit: Candidate) -> Iterator[Rival]:
-    """A move's first few rivals. One that loses only by a starved component is offered without it."""
+    """A move's first few rivals. One that loses only by starved components is offered without them."""
     for name, components, rival in islice(move(search, fit), EXACT_RIVALS):
-        if fit.n_starved < rival.n_starved < rival.size and rival.score < fit.score:
+        if fit.n_starved < rival.n_starved and rival.score < fit.score:
             rival = _without_starved(search, rival)
         yield Rival(name, components, rival)
 
 
 def _without_starved(search: Search, fit: Candidate) -> Candidate:
-    return search.settle(fit.rows, take(fit.parameters, fit.state.sums["n"] >= FEWEST_ROWS))
+    """As the others take up their rows, and learn a chance of dropout from them, more may starve."""
+    while 0 < fit.n_starved < fit.size:
+        fit = search.settle(fit.rows, take(fit.parameters, fit.state.sums["n"] >= FEWEST_ROWS))
+    return fit
 
 
 def with_borrowing(sample: Rows, parameters: Parameters, posed: Family) -> Family:

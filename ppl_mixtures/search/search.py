@@ -64,7 +64,7 @@ class Candidate:
 
     @cached_property
     def completed(self) -> Rows:
-        """The rows with plausible values in the cells that were not measured. Splits are proposed on these."""
+        """The rows with plausible values in the cells that were not measured, for proposing splits."""
         return self.rows.completed(None, self.responsibilities)
 
     @cached_property

@@ -8,6 +8,7 @@ from sklearn.base import clone
 from sklearn.metrics import adjusted_rand_score
 
 import ppl_mixtures as ppm
+from tests.shapes import nested
 from tests.simulation import Truth, draw_tree
 
 NESTED = ppm.Tree.from_newick("((x1,x2,x3),(x4,x5),x6);")
@@ -252,6 +253,12 @@ def test_a_zero_in_a_rounded_column_lies_under_half_a_step():
     fit = ppm.NestedDirichletMixture(1, tree="flat", random_state=0).fit(rounded := x.round(1))
     assert fit.detection_limit_.iloc[0] == pytest.approx(0.05, rel=0.01)
     assert (fit.sample(20_000)[0][:, 0] == 0).mean() == pytest.approx((rounded[:, 0] == 0).mean(), rel=0.15)
+
+
+def test_the_rows_that_lost_one_part_get_no_component_of_their_own():
+    x, _, _, gaps = nested(1031)
+    assert gaps == "3% dropped out"
+    assert ppm.NestedDirichletMixture(random_state=0).fit(x).n_components_ == 4
 
 
 @pytest.mark.parametrize("seed", [2, 4, 6])
