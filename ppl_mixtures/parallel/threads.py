@@ -26,7 +26,7 @@ KEPT_BYTES = 30 * 2**20
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_n_workers = ContextVar("n_workers", default=1)
+_workers = ContextVar[tuple[ThreadPoolExecutor, int] | None]("workers", default=None)
 _blas_is_held = threading.Lock()
 
 
@@ -62,22 +62,23 @@ def worker_threads(n_jobs: int | None = None, n_cells: float = math.inf) -> Iter
     with _serial_blas() as n_allowed:
         if n_jobs is None:
             n_jobs = min(n_allowed, MOST_THREADS)
-        token = _n_workers.set(n_jobs if n_jobs > 0 else max(1, (os.cpu_count() or 1) + 1 + n_jobs))
-        try:
-            yield
-        finally:
-            _n_workers.reset(token)
+        n_workers = n_jobs if n_jobs > 0 else max(1, (os.cpu_count() or 1) + 1 + n_jobs)
+        with ThreadPoolExecutor(n_workers) as pool:  # It starts no thread before it is given work.
+            token = _workers.set((pool, n_workers) if n_workers > 1 else None)
+            try:
+                yield
+            finally:
+                _workers.reset(token)
 
 
 def in_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
     """Like `map`, but inside `worker_threads` each thread works a few items ahead."""
-    if len(items) <= FEW_CHUNKS or (n_workers := _n_workers.get()) == 1:
+    if len(items) <= FEW_CHUNKS or (workers := _workers.get()) is None:
         yield from map(function, items)
         return
-    with ThreadPoolExecutor(n_workers) as pool:
-        pending: deque[Future[Result]] = deque()
-        for item in items:
-            pending.append(pool.submit(function, item))
-            if len(pending) > 2 * n_workers:
-                yield pending.popleft().result()
-        yield from (future.result() for future in pending)
+    (pool, n_workers), pending = workers, deque[Future[Result]]()
+    for item in items:
+        pending.append(pool.submit(function, item))
+        if len(pending) > 2 * n_workers:
+            yield pending.popleft().result()
+    yield from (future.result() for future in pending)
