@@ -38,6 +38,8 @@ from ppl_mixtures.trees import Tree
 
 CHUNK_GAPS = 6000
 """About the most cells of one chunk that were not measured. A flat tree with limits by column takes more."""
+DRAWN_GAPS = 40_000
+"""The most that are drawn at a time."""
 FEWEST_CHUNK_ROWS = 300
 """Rows that share their limits share most of the work on a flat tree, however many gaps they have."""
 GAP_COST = 2000
@@ -209,7 +211,7 @@ class Censored(Family):
             return stand_ins(values, self.limits.of_cells(values), labels, composition=self.units is None)
         filled, rows = measured(values), np.flatnonzero(~(values > 0).all(1))
         random, parameters = np.random.default_rng(0), self.resumed(parameters)
-        for part in np.array_split(rows, min(len(rows), int((filled == 0).sum()) // CHUNK_GAPS + 1)):
+        for part in np.array_split(rows, min(len(rows), int((filled == 0).sum()) // DRAWN_GAPS + 1)):
             filled[part] += self._draw_gaps(values[part], take(parameters, labels[part]), random)
         return filled
 

@@ -66,13 +66,13 @@ class Dropout(Factor):
         """A Newton step, since EM's own barely moves where the limit explains the zeros almost as well.
 
         The curvature is the sum of the squares of the zeros' chances of being dropouts. It is taken as twice
-        what equal chances would give, plus that of one zero that holds them all. A step down is taken in
+        what equal chances would give, plus a quarter of what one sure dropout would. A step down is taken in
         `1 / lost`, which is exact where the prior alone holds the chance up.
         """
         lost, n = parameters["lost"][:, self.learned], sums["n"][:, None]
         zeros, trials = sums["hidden"][:, self.learned] + 1e-9, self._n_trials(lost, sums)
         dropouts = np.clip(sums["lost"][:, self.learned] + n * lost, 0, zeros)
-        squares = 2 * dropouts**2 / zeros + np.minimum(dropouts, 1) ** 2
+        squares = 2 * dropouts**2 / zeros + np.minimum(dropouts, 1) ** 2 / 4
         curvature = (squares + SHAPES[0]) / lost + (n - zeros) * lost / (1 - lost)
         gradient = self.gradient(parameters, sums).reshape(lost.shape)
         step = step_size * gradient / np.minimum(np.maximum(curvature, SHAPES[0]), trials)
