@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
-from scipy.special import betaln, digamma, expit, log_expit
+from scipy.special import digamma, expit, gammaln, log_expit
 
 from ppl_mixtures.censoring.cells import log_jacobian, measured_and_limits
 from ppl_mixtures.censoring.likelihood import CensoredRows
@@ -57,7 +57,8 @@ class RowsWithGaps:
         density, source = None, self._rows.source
         if total is not None:
             alpha, beta, log_scale = total[source].T
-            constant = betaln(alpha, beta)
+            # SciPy's `betaln` may pass through a subnormal number, which XLA's threads flush to zero.
+            constant = gammaln(alpha) + gammaln(beta) - gammaln(alpha + beta)
             density = TotalDensity(
                 lambda t: alpha * log_expit(t - log_scale) + beta * log_expit(log_scale - t) - constant,
                 lambda t: alpha - (alpha + beta) * expit(t - log_scale),

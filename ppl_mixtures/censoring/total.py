@@ -14,7 +14,7 @@ from ppl_mixtures.censoring.gamma import along_nodes, log_peak, peak_slope
 
 STEP = 0.75
 """The step between nodes, in widths of the peak. It grows to the right, where the tail may be long."""
-_EVEN = STEP * np.arange(-10, 12)
+_EVEN = STEP * np.arange(-14, 12)
 _NODES, _LOG_WEIGHTS = _EVEN + np.exp(_EVEN - 3.5), np.log1p(np.exp(_EVEN - 3.5))
 HALVINGS, NEWTON_STEPS = 7, 3
 

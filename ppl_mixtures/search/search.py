@@ -23,7 +23,7 @@ TOLERANCE = 0.05
 STAGES = 3, 5, 8, 24
 """The EM steps that a rival takes between the checks on whether it still has hope."""
 GAP_STAGES = 2
-"""Rows with gaps take only the first so many, since each of their steps costs many times as much."""
+"""Steps on rows with gaps cost so much that after these stages only a rival that is still behind goes on."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -145,8 +145,8 @@ class Search:
     ) -> Candidate:
         """Runs EM far enough to judge a start, or until it has no hope `against` another fit."""
         history, near = list[float](), rows.narrowed(start) if temperature == 1 else rows
-        stages = STAGES[:GAP_STAGES] if rows.n_incomplete else STAGES
-        for max_steps in (sum(stages),) if against is None else stages:
+        enough = GAP_STAGES if rows.n_incomplete else len(STAGES)
+        for stage, max_steps in enumerate((sum(STAGES[:enough]),) if against is None else STAGES, 1):
             run = fit_em(
                 near,
                 start,
@@ -157,6 +157,8 @@ class Search:
             )
             fit = replace(self.judge(rows, run.state, history := continued(history, run.history)), near=near)
             if run.converged or len(run.history) == 1 or (against and not fit.may_catch_up_with(against)):
+                break
+            if against and stage >= enough and fit.is_better_than(against):
                 break
             start = fit.parameters
         return fit

@@ -111,3 +111,14 @@ def test_percentages_at_a_site_are_named():
 
     with pytest.raises(ValueError, match="divide each row and its limits"):
         numpyro.infer.util.log_density(model, (), {}, {})
+
+
+def test_no_total_scores_nan_on_a_thread_that_flushes_subnormal_numbers():
+    """With SciPy's `betaln`, shapes that add up to about 171.5 did."""
+
+    def score(beta):
+        amounts = ppm.InvertedBetaLiouville(np.array([2.0, 3.0]), 80.0, beta)
+        return ppm.ZeroCensored(amounts, 0.3).log_prob(np.array([0.0, 0.7]))
+
+    scores = jax.jit(score)(np.linspace(90, 93, 31))
+    np.testing.assert_allclose(np.diff(scores, 2), 0, atol=1e-3)

@@ -14,18 +14,21 @@ import ppl_mixtures as ppm
 from tests.simulation import separated
 
 ND, IBL = ppm.NestedDirichletMixture, ppm.InvertedBetaLiouvilleMixture
-NO_DIRECTION = "its data hold a row of zeros, which has no proportions"
+NO_DIRECTION = dict.fromkeys(
+    ["check_estimators_dtypes", "check_sample_weights_pandas_series", "check_sample_weights_not_an_array"],
+    "its data hold a row of zeros, which has no proportions",
+)
 CANNOT_APPLY = {
-    "check_estimators_dtypes": NO_DIRECTION,
-    "check_sample_weights_pandas_series": NO_DIRECTION,
-    "check_sample_weights_not_an_array": NO_DIRECTION,
     "check_sample_weight_equivalence_on_sparse_data": "scikit-learn 1.6 runs it whatever the sparse tag says",
 }
 
 
 @pytest.mark.filterwarnings("ignore::ppl_mixtures.TableWarning")
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-@parametrize_with_checks([ND(), IBL()], expected_failed_checks=lambda _: CANNOT_APPLY)
+@parametrize_with_checks(
+    [ND(), IBL()],
+    expected_failed_checks=lambda each: CANNOT_APPLY | (NO_DIRECTION if type(each) is ND else {}),
+)
 def test_scikit_learns_own_checks(estimator, check):
     check(estimator)
 
