@@ -35,6 +35,7 @@ def accuracy(arguments):
         "zeros and 10% dropout": {"lost": 0.1},
         "zeros and a missing cell": {"missing": True},
         "the same in positive vectors": {"missing": True, "total": 10},
+        "and with concentrations 0.1 to 1": {"missing": True, "total": 10, "span": (0.1, 1)},
     }
     for (tree, trees, hidden), name in product([("flat", FLAT, 1), ("nested", NESTED, 0.2)], settings):
         found = np.abs(

@@ -268,7 +268,9 @@ def test_a_fit_of_format_1_keeps_its_half_cauchy_prior():
 def test_with_zeros_and_missing_cells_plain_clusters_are_those_of_the_unpooled_fit():
     x = two_clusters(Proportions)
     x[x < 0.02], x[::12, 2] = 0, np.nan
-    fit, unpooled = (Proportions(tree=TREE, prior=p, random_state=0).fit(x) for p in ("weak", ppm.Prior()))
+    fit = Proportions(tree=TREE, random_state=0).fit(x)
+    # Without pooling, the second component saves only about the 3 nats that it must.
+    unpooled = Proportions(2, tree=TREE, prior=ppm.Prior(), random_state=0).fit(x)
     assert isinstance(fit.result_.family.priors["concentration"], PooledPrior)
     assert fit.converged_
     assert fit.n_components_ == 2
