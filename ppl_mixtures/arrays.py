@@ -37,7 +37,7 @@ def trigamma(x: AnyArray, terms: int = 5) -> AnyArray:
         return jax.scipy.special.polygamma(1, x)
     if np.size(x) < 10 * terms:
         return scipy.special.zeta(2, x)
-    shifted = x + (terms - 0.5)
+    shifted = (x := np.asarray(x, float)) + (terms - 0.5)
     value, term = shifted.copy(), np.empty_like(shifted)
     for k in range(terms, 0, -1):
         np.divide(k**4 / (16 * k * k - 4), value, out=value)

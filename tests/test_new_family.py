@@ -64,3 +64,8 @@ def test_it_is_saved_and_opened_with_its_class(fit, tmp_path):
     np.testing.assert_array_equal(ppm.load(path, Mixture).score_samples(X), fit.score_samples(X))
     with pytest.raises(ValueError, match="pass its class"):
         ppm.load(path)
+
+
+def test_a_rounded_column_does_not_stop_the_search():
+    rounded = np.column_stack([X[:, 0].round(1) + 0.1, X[:, 1:]])
+    assert Mixture(units=None, random_state=0).fit(rounded).n_components_ == 2

@@ -31,6 +31,8 @@ class Limits:
         If the limits were given as a table: the `checksum` of the fitted rows, and the limit of each zero.
     is_closed
         Whether its rows were compositions with about one sum, so that a far other sum means other units.
+    typical
+        If the limits differed by cell, those that simulated rows take in place of `by_column`.
     """
 
     by_column: Float[np.ndarray, " columns"]
@@ -40,11 +42,13 @@ class Limits:
     table_checksum: int | None = None
     table_limits: Float[np.ndarray, " zeros"] | None = None
     is_closed: bool = False
+    typical: Float[np.ndarray, " columns"] | None = None
 
     @property
     def of_typical_row(self) -> Float[np.ndarray, " columns"]:
         """The limits of simulated rows, whose compositions sum to 1."""
-        return self.by_column / self.typical_total if self.shares is None else self.shares
+        in_units = self.by_column if self.typical is None else self.typical
+        return in_units / self.typical_total if self.shares is None else self.shares
 
     def of_cells(self, values: Cells) -> Cells:
         """Each cell's limit, in the units of its row."""

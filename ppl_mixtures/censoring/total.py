@@ -83,7 +83,11 @@ def average_total(
 def _peak(
     total: TotalDensity, log_measured: np.ndarray, hidden: np.ndarray, size: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The logit at the integrand's peak, and its width. One more in each shape finds a plateau's edge."""
+    """The logit at the integrand's peak, and the peak's width.
+
+    A Beta with a small shape is nearly flat on one side, and the nodes are needed where it drops. Adding one
+    to both shapes moves the peak there, and hardly moves a sharp one.
+    """
 
     def slopes(logit: np.ndarray, offsets: list[float]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         share = expit(logit)

@@ -182,6 +182,7 @@ def read_saved_limits(
     table_checksum: Any = None,
     table_limits: Any = None,
     is_closed: Any = False,
+    typical: Any = None,
 ) -> Limits:
     by_column, total = _numbers(by_column, "detection_limit"), float(_numbers(typical_total, "typical_total"))
     had_zeros = np.array(had_zeros, bool)
@@ -194,7 +195,12 @@ def read_saved_limits(
             (table_limits := _numbers(table_limits, "table_limits").ravel()) >= 0, "it has a negative limit"
         )
     insist(total > 0 and by_column.min() > 0, "a detection limit or its typical_total is not positive")
-    return Limits(by_column, had_zeros, total, shares, table_checksum, table_limits, bool(is_closed))
+    if typical is not None:
+        typical = _numbers(typical, "typical limits")
+        insist(
+            typical.shape == (n_columns,) and typical.min() > 0, "it lacks a typical limit for each column"
+        )
+    return Limits(by_column, had_zeros, total, shares, table_checksum, table_limits, bool(is_closed), typical)
 
 
 def _read_clustering(size: int, joins: Any = (), floors: Any = None, n_outliers: Any = 0.0) -> Clustering:

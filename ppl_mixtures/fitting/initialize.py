@@ -1,4 +1,4 @@
-"""First guesses: clusters from k-means, and parameters from the clusters' moments."""
+"""First guesses: clusters from k-means, and each cluster's own parameters."""
 
 import numpy as np
 

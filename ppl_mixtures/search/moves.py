@@ -84,7 +84,10 @@ def remove_and_refit(search: Search, fit: Candidate) -> Iterator[Rival]:
 
 
 def group_and_refit(search: Search, fit: Candidate) -> Iterator[Rival]:
-    """If every cluster has such components, no single merge pays. This unites all that no valley parts."""
+    """If components stand in for a nest in every cluster, no single merge pays.
+
+    So this merges each group of components that have no valley between them, and learns the tree anew.
+    """
     if search.learned.tree and fit.size > 2 and search.is_first_try("group and refit", fit.size):
         clusters, joins = find_clusters(fit)
         group = np.arange(fit.size)

@@ -45,7 +45,7 @@ class Grid(NamedTuple):
         That chance is about the step times the density, whose peak is `1 / sqrt(2 pi variance)`.
         """
         n = shares @ (self.relative_steps > 0)
-        squared_chance = shares @ self.relative_steps**2 / (2 * np.pi * n * variances + 1e-300)
+        squared_chance = shares @ self.relative_steps**2 / (n + 1e-300) / (2 * np.pi * variances + 1e-300)
         return float(np.vdot(n, np.log(np.maximum(squared_chance, 1))) / 2)
 
     def count_artefacts(self, shares: Float[np.ndarray, "components rows"]) -> int:

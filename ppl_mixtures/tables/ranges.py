@@ -19,11 +19,8 @@ PROBED_ROWS = 32
 
 def with_ranges(table: Table, found: Survey, *, composition: bool) -> Table:
     """The table with `columns.ranges` set to those that the survey found, where it saw enough rows."""
-    is_known = np.append(found.n_measured, 0 if composition else found.n_measured.max()) >= FEWEST_ROWS
-    low, high = (
-        np.r_[found.smallest_share, found.smallest_total],
-        np.r_[found.largest_share, found.largest_total],
-    )
+    n_rows, low, high = found.n_in_whole_rows, found.lows, found.highs
+    is_known = np.append(n_rows, 0 if composition else n_rows.max()) >= FEWEST_ROWS
     widest = np.append(np.ones(len(low) - 1), np.finfo(float).max)
     ranges = np.array([np.where(is_known, low, 0), np.where(is_known, high, widest)])
     return replace(table, columns=replace(table.columns, ranges=ranges))

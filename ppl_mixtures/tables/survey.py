@@ -25,7 +25,8 @@ SAME_UNITS, OTHER_UNITS = 2, 5
 class Survey(NamedTuple):
     """Figures for the rows that have weight. A share is of the row's measured sum."""
 
-    n_measured: Int[np.ndarray, " columns"]
+    n_in_whole_rows: Int[np.ndarray, " columns"]
+    """The positive cells in the rows that miss none."""
     n_zeros: Int[np.ndarray, " columns"]
     n_missing: int
     log_totals: float
@@ -33,9 +34,10 @@ class Survey(NamedTuple):
     smallest: PerColumn
     """The smallest positive value."""
     smallest_share: PerColumn
-    smallest_total: float
     largest_share: PerColumn
-    largest_total: float
+    lows: Float[np.ndarray, " measures"]
+    """The smallest positive share of each column, and then the smallest total, in those same rows."""
+    highs: Float[np.ndarray, " measures"]
     precision: float = 0.0
     """About the total concentration of a Dirichlet that is as tight as the table's clusters."""
 
@@ -46,30 +48,36 @@ def survey(table: Table, weights: np.ndarray | None) -> Survey:
     def of_rows(rows: slice) -> Survey:
         x = table.values[rows] if weights is None else table.values[rows][weights[rows] > 0]
         columns = np.array(x.T, float, order="C")
-        smallest, seen = columns.min(1, initial=np.inf), np.array(True)
-        counts = np.full(len(columns), len(x)), np.zeros(len(columns), int), 0, 0.0
-        if (smallest > 0).all():
-            totals = columns.sum(0)
-        else:
-            zero, seen, n_missing = columns == 0, columns > 0, int(np.isnan(columns).sum())
-            smallest, columns = columns.min(1, initial=np.inf, where=seen), measured(columns)
-            totals = columns.sum(0)
-            counts = (
-                seen.sum(1),
-                zero.sum(1),
-                n_missing,
-                zero.sum(0) @ np.log(np.where(totals > 0, totals, 1)),
-            )
-        columns /= np.where(totals > 0, totals, 1)
-        lows = columns.min(1, initial=np.inf, where=seen), totals.min(initial=np.inf, where=totals > 0)
-        return Survey(*counts, smallest, *lows, columns.max(1, initial=0), totals.max(initial=0))
+        if ((smallest := columns.min(1, initial=np.inf)) > 0).all():
+            columns /= (totals := columns.sum(0))
+            lows, highs = _extremes(columns, totals, True)
+            counts = np.full(len(columns), len(x)), np.zeros(len(columns), int), 0
+            return Survey(*counts, 0.0, smallest, lows[:-1], highs[:-1], lows, highs)
+        zero, seen, missing = columns == 0, columns > 0, np.isnan(columns)
+        totals, is_whole = np.nansum(columns, 0), ~missing.any(0)
+        shares = measured(columns) / (sizes := np.where(totals > 0, totals, 1))
+        counts = (seen & is_whole).sum(1), zero.sum(1), int(missing.sum())
+        smallest, smallest_share = (each.min(1, initial=np.inf, where=seen) for each in (columns, shares))
+        lows, highs = _extremes(shares, totals, seen & is_whole)
+        return Survey(
+            *counts, zero.sum(0) @ np.log(sizes), smallest, smallest_share, shares.max(1), lows, highs
+        )
 
     found = zip(*in_threads(of_rows, list(row_slices(table.values))), strict=True)
-    reductions: list[Callable] = [*[np.sum] * 4, *[np.min] * 3, *[np.max] * 2]
+    reductions: list[Callable] = [np.sum, np.sum, np.sum, np.sum, np.min, np.min, np.max, np.min, np.max]
     figures = (
         join(table.sharding.gather(join(each, 0)), 0) for join, each in zip(reductions, found, strict=False)
     )
     return Survey(*figures)._replace(precision=table.sharding.gather(_local_precision(table.values)).min())
+
+
+def _extremes(shares: np.ndarray, totals: np.ndarray, where: np.ndarray | bool) -> list[np.ndarray]:
+    """The lows and the highs of the marked cells, and of the rows that have any."""
+    rows = where if isinstance(where, bool) else where.any(0)
+    return [
+        np.append(extreme(shares, 1, initial=start, where=where), extreme(totals, initial=start, where=rows))
+        for extreme, start in ((np.minimum.reduce, np.inf), (np.maximum.reduce, 0))
+    ]
 
 
 def _local_precision(values: np.ndarray) -> float:
@@ -127,6 +135,8 @@ def fit_limits(
             f"{total:g}; give the limit in the units of X."
         )
     limits = replace(limits, by_column=np.where(by_column > 0, by_column, limits.by_column))
+    if stated.ndim == 2:
+        limits = replace(limits, typical=_typical(table.values[:: len(values) // 10_000 + 1], limits))
     if setting is not None and setting.ndim == 2:
         limits = replace(
             limits, table_checksum=checksum(values), table_limits=np.abs(table.values[values == 0])
@@ -156,6 +166,19 @@ def with_limits(
         if not 1 / OTHER_UNITS < factor < OTHER_UNITS:  # As when percentages come back as proportions.
             values = with_own_limits(values, limits.by_column * factor)
     return table if values is table.values else replace(table, values=values)
+
+
+def _typical(values: np.ndarray, limits: Limits) -> PerColumn:
+    """Where a column's limits differ, the one limit that would give about its share of zeros.
+
+    The limits of the zeros would give too many, because high limits make most of the zeros.
+    """
+    typical, own = limits.by_column.copy(), limits.of_cells(values)
+    for j, (cells, of_cells) in enumerate(zip(values.T, own.T, strict=True)):
+        if len(np.unique(of_cells[cells <= 0])) > 1:
+            filled = np.where(cells <= 0, of_cells / 2, cells)[known := ~np.isnan(cells)]
+            typical[j] = np.quantile(filled, np.mean(cells[known] <= 0))
+    return typical
 
 
 def _is_step(smallest: PerColumn, sample: np.ndarray, table: Table) -> np.ndarray:

@@ -241,3 +241,21 @@ def test_the_objects_of_other_packages_are_fitted_and_saved(table, tmp_path):
         loaded = ppm.load(tmp_path / "fit.json")
         np.testing.assert_allclose(loaded.score_samples(x), right)
         assert loaded.tree.find("rock") == loaded.tree_.find("rock") == "mineral"
+
+
+def test_missing_cells_do_not_widen_the_ranges_that_new_rows_are_checked_against():
+    x = np.random.default_rng(0).dirichlet([20, 30, 50, 2000], 300)
+    holed = np.where((np.arange(300) < 10)[:, None] & (np.arange(4) == 3), np.nan, x)
+    fit = ppm.NestedDirichletMixture(1, tree="flat").fit(holed)
+    with pytest.warns(ppm.TableWarning, match="far from those that were fitted"):
+        fit.predict(x * [30, 1, 1, 1])
+
+
+def test_a_sample_has_about_the_zeros_of_a_table_whose_limits_differ_by_cell(tmp_path):
+    random = np.random.default_rng(0)
+    x = random.gamma([3, 5, 8], size=(1000, 3)) / random.gamma(10, size=(1000, 1))
+    limits = np.where(random.random((1000, 1)) < 0.2, 0.6, 0.05) * [1, 0.01, 0.01]
+    fit = ppm.InvertedBetaLiouvilleMixture(1, tree="flat", detection_limit=limits, random_state=0)
+    fit.fit(x * (x > limits)).save(tmp_path / "fit.json")
+    drawn, _ = ppm.load(tmp_path / "fit.json").sample(5000)
+    assert (np.asarray(drawn)[:, 0] == 0).mean() == pytest.approx((x < limits)[:, 0].mean(), abs=0.1)

@@ -222,3 +222,10 @@ def test_the_olive_oils_areas_do_not_turn_on_a_few_rows(seed):
 def test_the_heavy_tails_of_several_clusters_are_no_cluster_of_their_own():
     x, _ = shaped(3065, "heavy-tailed", 6, 3000, "amounts")
     assert ESTIMATORS["amounts"](random_state=3065).fit(x).n_components_ == 6
+
+
+def test_the_clusters_describe_a_real_table_better_than_one_component(data_folder):
+    x = pd.read_csv(data_folder / "kola_chorizon_dl" / "data.csv").filter(regex="^(?!label|covariate)")
+    x = x[(x > 0).all(axis=1)]
+    clusters, single = (ppm.NestedDirichletMixture(size, random_state=0).fit(x) for size in ("auto", 1))
+    assert clusters.score(x) >= single.score(x)

@@ -160,17 +160,19 @@ class Censored(Family):
     def statistics(self, values: Cells) -> Statistics:
         if values.min() > 0:
             return self.base.statistics(values)
-        x, limits = self.measured_and_limits(values)
-        # Limits that are shares are the same in every row once the rows sum to 1.
-        units = (
-            self._sizes(values) if self.limits.shares is not None else 1 if self.units is None else self.units
-        )
+        (x, limits), units = self.measured_and_limits(values), self.divisors(values)
         return {
             "gaps": GapScorer(
                 self.base.direction, self.total, CensoredRows(self.tree.layout, x / units, limits / units)
             ),
             "log_base": log_jacobian(x, composition=self.units is None),
         }
+
+    def divisors(self, values: Cells) -> np.ndarray:
+        """The units, or the rows' sums if that makes the limits alike, so that the rows can share work."""
+        if self.limits.shares is not None:
+            return self._sizes(values)
+        return np.ones(1) if self.units is None else self.units
 
     def measured_and_limits(self, values: Cells) -> tuple[Dense, Dense]:
         """The rows with 0 in each gap, and each gap's limit, which is infinite if the cell is missing."""

@@ -61,10 +61,7 @@ def conditional_draws(
 
 
 def _standardized(family: Censored, values: Cells) -> tuple[Dense, Dense, np.ndarray]:
-    (x, limits), units = (
-        family.measured_and_limits(values),
-        np.ones(1) if family.units is None else family.units,
-    )
+    (x, limits), units = family.measured_and_limits(values), family.divisors(values)
     return x / units, limits / units, units
 
 

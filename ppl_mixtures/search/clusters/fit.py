@@ -13,7 +13,7 @@ from ppl_mixtures.fitting.initialize import from_responsibilities
 from ppl_mixtures.fitting.rows import Rows
 from ppl_mixtures.search.clusters.joining import Join, find_clusters
 from ppl_mixtures.search.clusters.outliers import below_floors, find_floors, scattered, strays, without
-from ppl_mixtures.search.moves import choose_size
+from ppl_mixtures.search.moves import choose_size, from_k_means
 from ppl_mixtures.search.search import Candidate, Search
 from ppl_mixtures.search.structure import flattened, relearn
 
@@ -72,7 +72,11 @@ def one_for_each_cluster(search: Search, fit: Candidate) -> tuple[Candidate, lis
 
 
 def _fit_clusters(search: Search, rows: Rows, clusters: Responsibilities) -> Candidate:
-    """The tree is learned anew, and kept unless it draws rows out of their clusters."""
+    """The tree is learned anew, and kept unless it draws rows out of their clusters.
+
+    It is kept even then if the clusters without it describe the rows worse than one component does, unless
+    the table is mostly zeros, whose likelihood is ruled by its rare parts.
+    """
 
     def loyalty(fit: Candidate) -> float:
         return rows.weights @ (fit.responsibilities * clusters).sum(0) / rows.count
@@ -85,7 +89,11 @@ def _fit_clusters(search: Search, rows: Rows, clusters: Responsibilities) -> Can
         plain = search.settle(rows, take(plain.parameters, ~is_tails))
         clusters = plain.responsibilities
     learned = relearn(search, plain)
-    return learned if loyalty(learned) > loyalty(plain) - MOST_DRIFT else plain
+    if loyalty(learned) > loyalty(plain) - MOST_DRIFT:
+        return learned
+    if rows.is_mostly_zeros:
+        return plain
+    return learned if relearn(search, from_k_means(search, rows, 1)).score < plain.score else plain
 
 
 def fit_without_outliers(
