@@ -2,6 +2,7 @@
 
 python -m benchmarks.defaults mclust --data FOLDER [--cache FOLDER] [--rscript PATH]
 python -m benchmarks.defaults cold|large --release CHECKOUT
+python -m benchmarks.defaults nasa --release CHECKOUT --data FOLDER
 
 A ratio above 1 means that we are faster. CHECKOUT holds the source of release 0.1.0.
 """
@@ -108,8 +109,25 @@ def large(release, **_):
     yield line("learning the tree of 2,000 x 800 without nests", "80 columns", learn(800), learn(80))
 
 
+FIRST_FIT = """
+import sys, time, pandas as pd, ppl_mixtures as ppm
+x = pd.read_csv(sys.argv[1]).drop(columns="label").dropna()
+start = time.perf_counter()
+ppm.InvertedBetaLiouvilleMixture(random_state=0).fit(x)
+print(time.perf_counter() - start)
+"""
+
+
+def nasa(release, data, **_):
+    """The first fit in a process. 0.1.0 takes no missing cells, so the rows that have one are left out."""
+    for name in "cm1", "pc1", "kc1", "jm1":
+        path = data.resolve() / f"nasa_{name}" / "data.csv"
+        times = (float(run(checkout, "-c", FIRST_FIT, path)) for checkout in (HERE, release))
+        yield line(f"default fit of NASA's {name}", "0.1.0", *times)
+
+
 def main():
-    studies = {study.__name__: study for study in (mclust, cold, large)}
+    studies = {study.__name__: study for study in (mclust, cold, large, nasa)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("study", choices=studies)
     parser.add_argument("--data", type=Path, help="the folder of the data sets")

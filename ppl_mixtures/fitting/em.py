@@ -20,6 +20,8 @@ LARGEST_CORRECTION = 1.5
 """The most that L-BFGS may add to any unconstrained parameter in one step."""
 LAST_GAIN = 50
 """After a step that gained over so many tolerances, the promise of the next one is not trusted."""
+MOST_CUTS = 6
+"""How often a step that lowers the objective is cut to a quarter."""
 IDLE_STEPS = 3
 """After so many steps without a higher objective, the loop has stalled."""
 ROW_ERROR = 0.01
@@ -112,7 +114,10 @@ def _climb(
                 return EMResult(state, history, True)
             state, last, history = adapted, None, continued(history, [adapted.objective])
             continue
-        for trial in _trials(family, state, plain, here, correction):
+        # Within the quadrature's error, a step that must be cut again and again has met a kink of that error.
+        is_within_error = promise < tolerance + noise + (aligned_blur := _blur(rows, aligned=True))
+        n_cuts = 1 if aligned_blur and is_within_error else MOST_CUTS
+        for trial in _trials(family, state, plain, here, correction, n_cuts):
             better = e_step(rows, trial, temperature=temperature)
             if better.objective >= state.objective - noise:
                 break
@@ -123,7 +128,7 @@ def _climb(
         else:
             better = state
         if better is state or len(history) - np.argmax(history) > IDLE_STEPS:
-            return EMResult(state, history, bool(promise < tolerance + noise + _blur(rows, aligned=True)))
+            return EMResult(state, history, bool(is_within_error))
         gain, state = better.objective - state.objective, better
         history.append(state.objective)
         if len(history) > SLOW_STEPS and 0 < history[-1] - history[-1 - SLOW_STEPS] < blur / SLOW_STEPS:
@@ -163,13 +168,13 @@ def _quasi_newton_step(here: _Iterate, changes: deque[_Iterate]) -> np.ndarray:
 
 
 def _trials(
-    family: Family, state: State, plain: Parameters, here: _Iterate, correction: np.ndarray
+    family: Family, state: State, plain: Parameters, here: _Iterate, correction: np.ndarray, n_cuts: int
 ) -> Iterator[Parameters]:
     """Ever more cautious steps."""
     if correction.any() and here.gradient @ (here.step + correction) > 0:
         yield family.from_vector(here.position + here.step + correction, plain)
     yield plain
-    for step_size in 0.25 ** np.arange(1, 7):
+    for step_size in 0.25 ** np.arange(1, n_cuts + 1):
         yield family.m_step(state.parameters, state.sums, step_size)
 
 
