@@ -22,6 +22,8 @@ ROUNDS = 3
 """The most times that the gaps are filled, each time from a better fit."""
 MANY_ZEROS = 0.1
 """With a larger share of zeros, draws from one component blur the clusters, so it is first split as it is."""
+FIRST_COMPONENTS = 4
+"""It is split into no more, since further ones would each take the rows that lost some part."""
 EXACT_RIVALS = 3
 BRIEF_STEPS = 4
 """The EM steps on the true rows before the gaps are filled again."""
@@ -49,8 +51,10 @@ def search_despite_gaps(
     aside, clusters, like = search.aside(), fit.responsibilities, fit.parameters
     if fit.size == 1 and np.mean(fit.rows.values <= 0) > MANY_ZEROS:
         # These components may stand in for a nest, so they give the draws and not the start.
-        fit = run_search(search, fit, exact_moves[1:], record=record)
-    rival, aside.n_steps = fit, search.n_steps
+        few = replace(search, max_components=min(search.max_components, FIRST_COMPONENTS))
+        fit = run_search(few, fit, exact_moves[1:], record=record)
+        aside.n_steps = few.n_steps
+    rival = fit
     for _ in range(ROUNDS):
         aside.best_of_size.clear()  # Those fits were of other draws.
         start = aside.settle(rival.drawn, from_responsibilities(rival.drawn, clusters, like))

@@ -62,26 +62,33 @@ def one_for_each_cluster(search: Search, fit: Candidate) -> tuple[Candidate, lis
     if (trimmed := _trim(aside, fit)) is not fit:
         fit = choose_size(aside, trimmed)
         search.note("set outliers aside", (), on_all_rows(fit))
-    clusters, joins = find_clusters(fit)
-    if len(clusters) < fit.size:
-        fit = _fit_clusters(aside, fit.rows, clusters)
-        search.note(
-            "join", tuple(k for join in joins if join.joined for k in join.components), on_all_rows(fit)
-        )
+    while True:
+        clusters, joins = find_clusters(fit)
+        if len(clusters) == fit.size:
+            break
+        searched, fit = fit, _fit_clusters(aside, fit, clusters)
+        joined = tuple(k for join in joins if join.joined for k in join.components)
+        search.note("join", joined, on_all_rows(fit))
+        if not fit.is_better_than(searched):
+            break
+        # The search had missed this tree, so it goes on from here.
+        if (further := choose_size(aside, fit)) is fit:
+            break
+        search.note("merge and refit", (), on_all_rows(fit := further))
     return on_all_rows(fit), joins
 
 
-def _fit_clusters(search: Search, rows: Rows, clusters: Responsibilities) -> Candidate:
+def _fit_clusters(search: Search, searched: Candidate, clusters: Responsibilities) -> Candidate:
     """The tree is learned anew, and kept unless it draws rows out of their clusters.
 
-    It is kept even then if the clusters without it describe the rows worse than one component does, unless
-    the table is mostly zeros, whose likelihood is ruled by its rare parts.
+    It is kept even then if it beats the fit that was `searched`, or if without it the clusters describe the
+    rows worse than one component does. That last is no guide if most cells are zero, as rare parts rule it.
     """
 
     def loyalty(fit: Candidate) -> float:
         return rows.weights @ (fit.responsibilities * clusters).sum(0) / rows.count
 
-    rows = rows.with_family(flattened(search, rows.family))
+    rows = searched.rows.with_family(flattened(search, searched.rows.family))
     plain = search.settle(rows, from_responsibilities(rows, clusters))
     # The tails of several clusters can share a component, and that of one tail can grow into its cluster.
     has_grown = plain.state.sums["n"] > MOST_GROWTH * (clusters @ rows.weights)
@@ -89,7 +96,7 @@ def _fit_clusters(search: Search, rows: Rows, clusters: Responsibilities) -> Can
         plain = search.settle(rows, take(plain.parameters, ~is_tails))
         clusters = plain.responsibilities
     learned = relearn(search, plain)
-    if loyalty(learned) > loyalty(plain) - MOST_DRIFT:
+    if loyalty(learned) > loyalty(plain) - MOST_DRIFT or learned.is_better_than(searched):
         return learned
     if rows.is_mostly_zeros:
         return plain
