@@ -60,6 +60,7 @@ def study(example: Example, announce: Callable[[str], None]) -> bool:
     announce(f"{title}: drawing from the posterior, and running the closed-form updates and SVI")
     report = fit.cross_check(X)
     distance = float(report.summary["distance"].max())
+    reason = " The fit is the posterior's mode and SVI seeks its mean, so that gap is allowed for."
 
     paragraphs = [
         f"{type(fit).__name__} found {fit.n_components_} clusters, without seeing any row's {labels.name}. "
@@ -67,9 +68,7 @@ def study(example: Example, announce: Callable[[str], None]) -> bool:
         "chance and 1 a perfect match.",
         f"It also learned which columns vary together, as a tree: {_outline(fit.tree_)}",
         f"{report.verdict} Other algorithms ({' and '.join(report.summary.index[1:])}) ran on the same rows, "
-        f"and ended up to {distance:.2f} standard deviations from the fit."
-        + (distance > 1)
-        * " The fit is the posterior's mode and SVI seeks its mean, so that gap is allowed for.",
+        f"and ended up to {distance:.2f} standard deviations from the fit.{reason if distance > 1 else ''}",
         *report.differences,
     ]
     first, *others = (fill(paragraph, WIDTH) for paragraph in paragraphs)

@@ -83,6 +83,7 @@ def _climb(
     on_step: Callable[[], object],
 ) -> EMResult:
     family, blur = rows.family, _blur(rows) * min(1, tolerance / USUAL_TOLERANCE)
+    aligned_blur = _blur(rows, aligned=True)
     state = e_step(
         rows, start | {"weights": start["weights"] / start["weights"].sum()}, temperature=temperature
     )
@@ -115,7 +116,7 @@ def _climb(
             state, last, history = adapted, None, continued(history, [adapted.objective])
             continue
         # Within the quadrature's error, a step that must be cut again and again has met a kink of that error.
-        is_within_error = promise < tolerance + noise + (aligned_blur := _blur(rows, aligned=True))
+        is_within_error = promise < tolerance + noise + aligned_blur
         n_cuts = 1 if aligned_blur and is_within_error else MOST_CUTS
         for trial in _trials(family, state, plain, here, correction, n_cuts):
             better = e_step(rows, trial, temperature=temperature)

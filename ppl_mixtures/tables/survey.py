@@ -36,7 +36,7 @@ class Survey(NamedTuple):
     smallest_share: PerColumn
     largest_share: PerColumn
     lows: Float[np.ndarray, " measures"]
-    """The smallest positive share of each column, and then the smallest total, in those same rows."""
+    """Each column's smallest positive share, and then the smallest total, in rows that miss no cell."""
     highs: Float[np.ndarray, " measures"]
     precision: float = 0.0
     """About the total concentration of a Dirichlet that is as tight as the table's clusters."""

@@ -50,12 +50,12 @@ def single_saving(fit: Candidate, components: tuple[int, ...]) -> float:
         steadiest = (points - points.mean(1, keepdims=True)).var(0).argmin()
         points = np.delete(points - points[:, [steadiest]], steadiest, 1)
     # A skew takes a parameter for each pair of axes, and so needs more rows than that.
-    shapes, saving = [single_length, skewed_length][: 1 + bool(n > math.comb(points.shape[1], 2))], -math.inf
-    for cost, length in product([math.log(n) / 2, 1.0], shapes):
-        if saving < EVIDENCE:
-            saving = max(
-                saving, cost * family.n_parameters(own) - log_likelihood - length(points, weights, cost)
-            )
+    lengths = [single_length, skewed_length] if n > math.comb(points.shape[1], 2) else [single_length]
+    n_parameters, saving = family.n_parameters(own), -math.inf
+    for cost, length in product([math.log(n) / 2, 1.0], lengths):
+        saving = max(saving, cost * n_parameters - log_likelihood - length(points, weights, cost))
+        if saving >= EVIDENCE:
+            break
     return float(saving)
 
 
